@@ -21,9 +21,9 @@ from openai import OpenAI
 from targets import judge, show
 
 from shakeout.base.documents import Document
-from shakeout.explore.lab import Lab, LabOptions
-from shakeout.explore.scenario import scenario_in
-from shakeout.explore.schedule import Fault, Schedule, Site
+from shakeout.explore.log.schedule import Fault, Schedule, Site
+from shakeout.explore.scenario.reading import scenario_in
+from shakeout.explore.search.lab import Lab, LabOptions
 
 HERE = Path(__file__).parent
 SCENARIO = scenario_in(Document(HERE / "shakeout.yaml"))

@@ -5,9 +5,9 @@ import asyncio
 from support import ROOT, environment, shakeout, shown_scenario, verdict
 
 from shakeout.base.documents import Document
-from shakeout.explore.lab import Lab, LabOptions
-from shakeout.explore.scenario import scenario_in
-from shakeout.explore.schedule import Fault, Schedule, Site
+from shakeout.explore.log.schedule import Fault, Schedule, Site
+from shakeout.explore.scenario.reading import scenario_in
+from shakeout.explore.search.lab import Lab, LabOptions
 from shakeout.launch.launcher import Launcher
 
 LEDGER = ROOT / "examples/ledger"

@@ -11,8 +11,8 @@ from support import ROOT, blocks, environment, shakeout
 
 from shakeout.cli.main import app
 from shakeout.explore.faults import CATALOGUE
-from shakeout.explore.oracles import ORACLES
-from shakeout.explore.scenario import Settings
+from shakeout.explore.judge.oracles import ORACLES
+from shakeout.explore.scenario.settings import Settings
 
 PAGES = [*ROOT.glob("*.md"), ROOT / "examples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -75,8 +75,8 @@ def test_a_fault_and_an_oracle_can_be_added_as_contributing_says(project, tmp_pa
     fault, oracle = blocks("CONTRIBUTING.md", "python")
     shutil.copytree(ROOT / "src", tmp_path / "src")
     insert("faults/service.py", "SERVICE_FAULTS = (\n", f"{fault},")
-    insert("oracles/waiting.py", "MOST_TURNS = 100\n", oracle)
-    insert("oracles/__init__.py", "_ALL = (\n", 'Oracle("chatty", waiting.chatty, "Chatty"),')
+    insert("judge/oracles/waiting.py", "MOST_TURNS = 100\n", oracle)
+    insert("judge/oracles/__init__.py", "_ALL = (\n", 'Oracle("chatty", waiting.chatty, "Chatty"),')
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "src"))
     project.broken("""
         def call(self, function):

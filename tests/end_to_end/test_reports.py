@@ -12,8 +12,8 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 from support import SCRIPT, Project, listener, require, shakeout
 
-from shakeout.explore.result import Cell, ExploreResult, Finding, Moment, Unknown
-from shakeout.explore.schedule import Fault, Schedule, Site
+from shakeout.explore.explain.result import Cell, ExploreResult, Finding, Moment, Unknown
+from shakeout.explore.log.schedule import Fault, Schedule, Site
 from shakeout.report.exploration import show_exploration
 from shakeout.report.files import write_reports
 from shakeout.report.style import console

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shakeout.explore.faults.model import MODEL_FAULTS
-from shakeout.explore.history import Delivery, Turn
+from shakeout.explore.log.history import Delivery, Turn
 from shakeout.explore.stage.trial import _response_for
 from shakeout.wire.conversation import Call, Rejection, Reply, Result, Text, first_orphan
 from shakeout.wire.provider import Provider

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from shakeout.explore.fields import is_about_now
-from shakeout.explore.history import History
-from shakeout.explore.scenario import Step
-from shakeout.explore.schedule import Schedule
+from shakeout.explore.log.fields import is_about_now
+from shakeout.explore.log.history import History
+from shakeout.explore.log.schedule import Schedule
+from shakeout.explore.scenario.settings import Step
 from shakeout.explore.standin.model import StandIn
 from shakeout.explore.standin.script import Script
 from shakeout.wire.conversation import Rejection, Request, Text

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shakeout.explore.history import History, ToolCall
-from shakeout.explore.scenario import Step
-from shakeout.explore.schedule import Schedule
+from shakeout.explore.judge.results import looks_like_success, reports_failure
+from shakeout.explore.log.history import History, ToolCall
+from shakeout.explore.log.schedule import Schedule
+from shakeout.explore.scenario.settings import Step
 from shakeout.explore.standin.model import StandIn
 from shakeout.explore.standin.prose import recover_calls
-from shakeout.explore.standin.results import looks_like_success, reports_failure
 from shakeout.explore.standin.samples import as_declared, sample
 from shakeout.explore.standin.script import Script
 from shakeout.guard import failure_reason

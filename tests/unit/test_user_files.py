@@ -2,7 +2,7 @@ import pytest
 
 from shakeout.base.documents import Document
 from shakeout.base.errors import InputError
-from shakeout.explore.scenario import scenario_in
+from shakeout.explore.scenario.reading import scenario_in
 from shakeout.explore.standin.samples import as_declared
 
 

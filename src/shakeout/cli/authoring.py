@@ -11,8 +11,8 @@ from shakeout.base.errors import InputError
 from shakeout.cli.common import HELD, INCONCLUSIVE, INTERRUPTED, run_until_interrupted
 
 if TYPE_CHECKING:
-    from shakeout.explore.history import History
-    from shakeout.explore.lab import Lab
+    from shakeout.explore.log.history import History
+    from shakeout.explore.search.lab import Lab
     from shakeout.explore.stage.server import Handler
 
 DEFAULT_FILE = Path("shakeout.yaml")

@@ -27,10 +27,10 @@ def demo(
     from shakeout.base.documents import Document
     from shakeout.base.files import json_text
     from shakeout.demo import unpack
-    from shakeout.explore.lab import LabOptions
-    from shakeout.explore.result import ExploreResult
-    from shakeout.explore.scenario import scenario_in
-    from shakeout.explore.search import Bounds
+    from shakeout.explore.explain.result import ExploreResult
+    from shakeout.explore.scenario.reading import scenario_in
+    from shakeout.explore.search.lab import LabOptions
+    from shakeout.explore.search.search import Bounds
     from shakeout.report.exploration import show_exploration
     from shakeout.report.style import console, say
 

@@ -19,10 +19,10 @@ from shakeout.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from shakeout.explore.lab import LabOptions
-    from shakeout.explore.result import ExploreResult
-    from shakeout.explore.scenario import Scenario
-    from shakeout.explore.search import Bounds
+    from shakeout.explore.explain.result import ExploreResult
+    from shakeout.explore.scenario.reading import Scenario
+    from shakeout.explore.search.lab import LabOptions
+    from shakeout.explore.search.search import Bounds
 
 SEAT_BELT = (
     "The agent's tools really run, hundreds of times. Secrets are dummies and other connections "
@@ -78,8 +78,8 @@ def explore(
 ) -> None:
     """Try every fault at every call of an agent, and save what breaks it."""
     from shakeout.base.files import json_text
-    from shakeout.explore.lab import LabOptions
-    from shakeout.explore.search import Bounds
+    from shakeout.explore.search.lab import LabOptions
+    from shakeout.explore.search.search import Bounds
     from shakeout.report.exploration import show_exploration
     from shakeout.report.style import console, say
 
@@ -113,10 +113,10 @@ def explore_and_save(
     scheduler: str | None = None,
 ) -> "ExploreResult":
     from shakeout.base.files import ensure_writable, json_text, write_text
-    from shakeout.explore.fixtures import save_findings
-    from shakeout.explore.lab import Lab
-    from shakeout.explore.result import ExploreResult
-    from shakeout.explore.search import Search
+    from shakeout.explore.explain.result import ExploreResult
+    from shakeout.explore.search.lab import Lab
+    from shakeout.explore.search.saved_findings import save_findings
+    from shakeout.explore.search.search import Search
     from shakeout.report.files import write_reports
     from shakeout.report.progress import TrialProgress
     from shakeout.report.style import console
@@ -127,7 +127,7 @@ def explore_and_save(
     if scheduler is None:
         lab = Lab(scenario, options, progress.note)
     else:
-        from shakeout.explore.cluster import ClusterLab
+        from shakeout.explore.search.cluster import ClusterLab
 
         lab = ClusterLab(scenario, options, progress.note, scheduler)
 
@@ -149,7 +149,7 @@ def scenario_from(
     arguments: list[str], agent: list[str] | None, verb: str = "explore"
 ) -> "Scenario":
     from shakeout.base.documents import Document
-    from shakeout.explore.scenario import scenario_for, scenario_in
+    from shakeout.explore.scenario.reading import scenario_for, scenario_in
 
     how = (
         f"name a scenario file, or put the agent's command after `--`:  shakeout {verb} -- "

@@ -20,9 +20,9 @@ def init(
 ) -> None:
     """Run an agent once, and write a commented scenario for it."""
     from shakeout.base.files import write_text
-    from shakeout.explore import diagnosis
     from shakeout.explore.authoring.draft import made_up_script, new_scenario
-    from shakeout.explore.lab import Lab, LabOptions
+    from shakeout.explore.explain import troubles
+    from shakeout.explore.search.lab import Lab, LabOptions
 
     if stray or "command" not in context.meta:
         raise InputError("put the agent's command after `--`:  shakeout init -- python agent.py")
@@ -30,9 +30,9 @@ def init(
     check_new(path, force=force)
     lab = Lab(scenario, LabOptions(real_time=real_time), note)
     history, redact = run_once(lab), lab.environment.redact
-    notes = list(diagnosis.notes_on_clean_run(history, scenario))
-    if cause := diagnosis.why_clean_run_failed(history, scenario):
-        failure = f"The run failed: {cause}\n\n{diagnosis.output_of(history)}".strip()
+    notes = list(troubles.notes_on_clean_run(history, scenario))
+    if cause := troubles.why_clean_run_failed(history, scenario):
+        failure = f"The run failed: {cause}\n\n{troubles.output_of(history)}".strip()
         reached_model = any(each.turn for each in history.model_exchanges)
         if not reached_model and not history.exit.read_stdin:
             conclude(None, redact(f"{failure}\n\nNothing was written."), [], as_json=as_json)

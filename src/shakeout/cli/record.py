@@ -13,8 +13,8 @@ from shakeout.cli.common import AsJson
 from shakeout.cli.explore import scenario_from
 
 if TYPE_CHECKING:
-    from shakeout.explore.history import History
-    from shakeout.explore.scenario import Scenario
+    from shakeout.explore.log.history import History
+    from shakeout.explore.scenario.reading import Scenario
 
 
 def record(
@@ -33,12 +33,12 @@ def record(
 ) -> None:
     """Run an agent once against its real provider, and save what the model did as the script."""
     from shakeout.base.files import write_text
-    from shakeout.explore import diagnosis
     from shakeout.explore.authoring.draft import new_scenario
     from shakeout.explore.authoring.relay import Relay
     from shakeout.explore.authoring.transcript import script_from
     from shakeout.explore.authoring.yaml_text import script_lines
-    from shakeout.explore.lab import Lab, LabOptions
+    from shakeout.explore.explain import troubles
+    from shakeout.explore.search.lab import Lab, LabOptions
 
     chosen = scenario_from(scenario or [], context.meta.get("command"), "record")
     path = chosen.path or out or DEFAULT_FILE
@@ -54,11 +54,11 @@ def record(
     history = run_once(lab, relay.serve)
     user_turns = [step.user for step in chosen.settings.script or () if step.user]
     steps = script_from(relay.answered, user_turns, relay.redact)
-    notes = [*relay.problems, *diagnosis.notes_on_clean_run(history, chosen)]
+    notes = [*relay.problems, *troubles.notes_on_clean_run(history, chosen)]
     notes = [relay.redact(each) for each in notes]
     problem = _why_failed(history, recorded=bool(steps))
     if problem:
-        problem = relay.redact(f"{problem}\n\n{diagnosis.output_of(history)}".strip())
+        problem = relay.redact(f"{problem}\n\n{troubles.output_of(history)}".strip())
     if not steps:
         conclude(None, f"{problem}\n\nNothing was written.", notes, as_json=as_json)
     if chosen.path is None:

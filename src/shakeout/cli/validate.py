@@ -27,7 +27,7 @@ def validate(
     from shakeout.chaos.loader import ExperimentFile, claim_id, yaml_files
     from shakeout.experiments.cases import Case
     from shakeout.experiments.file_kinds import KINDS, json_schema, kind_of
-    from shakeout.explore.scenario import scenario_in
+    from shakeout.explore.scenario.reading import scenario_in
     from shakeout.goals.loading import goal_in
     from shakeout.report.style import console, say
 

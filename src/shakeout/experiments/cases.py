@@ -25,8 +25,8 @@ from shakeout.experiments.hosts import HostFile, find_host_file, import_host_fil
 from shakeout.experiments.layout import HOST_FILE, project_root
 
 if TYPE_CHECKING:
-    from shakeout.explore.fixtures import SavedFinding
-    from shakeout.explore.lab import Lab
+    from shakeout.explore.search.lab import Lab
+    from shakeout.explore.search.saved_findings import SavedFinding
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Case:
     def of(cls, file: ExperimentFile) -> Self:
         if not file.experiment.faults:
             return cls(file, find_host_file(file))
-        from shakeout.explore.fixtures import read_finding
+        from shakeout.explore.search.saved_findings import read_finding
 
         return cls(file, find_host_file(file), read_finding(file))
 
@@ -112,8 +112,8 @@ class Session:
         )
 
     async def _replaying(self, finding: "SavedFinding") -> Host:
-        from shakeout.explore.lab import Lab, LabOptions
-        from shakeout.explore.replay import replay_host
+        from shakeout.explore.search.lab import Lab, LabOptions
+        from shakeout.explore.search.replay import replay_host
 
         if self._lab is None or self._lab.scenario != finding.scenario:
             await self.close()

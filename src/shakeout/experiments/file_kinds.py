@@ -7,7 +7,7 @@ from pydantic_core import core_schema
 
 from shakeout.base.documents import Document, Section
 from shakeout.chaos import Experiment
-from shakeout.explore.scenario import Settings
+from shakeout.explore.scenario.settings import Settings
 from shakeout.goals.goal_file import GoalFile
 
 KINDS: dict[str, type[Section]] = {"scenario": Settings, "experiment": Experiment, "goal": GoalFile}

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from itertools import groupby
 from typing import Literal
 
-from shakeout.explore.result import Moment
+from shakeout.explore.explain.result import Moment
 
 Difference = Literal["extra", "missing", "changed"]
 

@@ -4,7 +4,7 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from shakeout.base.wording import count
-from shakeout.explore.result import ExploreResult, Finding
+from shakeout.explore.explain.result import ExploreResult, Finding
 from shakeout.report import phrases
 from shakeout.report.style import STATUS_STYLES, labelled, plain, say
 

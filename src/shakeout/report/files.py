@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from shakeout.base.files import write_text
-from shakeout.explore.result import ExploreResult
+from shakeout.explore.explain.result import ExploreResult
 from shakeout.report.junit import junit_xml
 from shakeout.report.markdown import markdown_summary
 from shakeout.report.page import html_page

@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import get_args
 
-from shakeout.explore.result import Cell, ExploreResult, Finding, Outcome
-from shakeout.explore.schedule import Fault, Site
+from shakeout.explore.explain.result import Cell, ExploreResult, Finding, Outcome
+from shakeout.explore.log.schedule import Fault, Site
 
 Column = tuple[str, str | None]  # a fault's kind and variant
 

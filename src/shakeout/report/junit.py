@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from shakeout.explore.result import ExploreResult, Finding
+from shakeout.explore.explain.result import ExploreResult, Finding
 from shakeout.report import phrases
 from shakeout.report.grid import fault_name, party_of
 from shakeout.report.style import inert

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from shakeout.base.wording import clip, count
-from shakeout.explore.result import ExploreResult, Finding
+from shakeout.explore.explain.result import ExploreResult, Finding
 from shakeout.report import phrases
 from shakeout.report.grid import outcome_counts
 from shakeout.report.style import inert

@@ -1,7 +1,7 @@
 """An exploration as a page."""
 
-from shakeout.explore.result import Cell, ExploreResult, Finding
-from shakeout.explore.schedule import Schedule
+from shakeout.explore.explain.result import Cell, ExploreResult, Finding
+from shakeout.explore.log.schedule import Schedule
 from shakeout.report import alignment, grid, phrases
 from shakeout.report.html import render
 

@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass
 
 from shakeout.base.wording import count, listed
-from shakeout.explore.result import ExploreResult, Finding, Unknown
+from shakeout.explore.explain.result import ExploreResult, Finding, Unknown
 
 ASSUMPTIONS = {
     "retry": "the model retries the failed call once",

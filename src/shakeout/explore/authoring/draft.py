@@ -8,8 +8,9 @@ from pathlib import Path
 from shakeout.base.wording import clip
 from shakeout.explore.authoring.suggestions import suggestions
 from shakeout.explore.authoring.yaml_text import flow, redacted, step_lines
-from shakeout.explore.history import History
-from shakeout.explore.scenario import Scenario, Settings
+from shakeout.explore.log.history import History
+from shakeout.explore.scenario.reading import Scenario
+from shakeout.explore.scenario.settings import Settings
 from shakeout.explore.stage.environment import Environment
 from shakeout.explore.standin.samples import sample
 from shakeout.explore.standin.script import DEFAULT_ANSWER, Script

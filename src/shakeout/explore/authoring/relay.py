@@ -13,10 +13,10 @@ from shakeout.base.secrets import HIDDEN, Redactor
 from shakeout.base.wording import clip
 from shakeout.explore.authoring.transcript import Answered
 from shakeout.explore.authoring.upstreams import CannotRelay, Destination, destination_of
+from shakeout.explore.judge.results import reports_failure
 from shakeout.explore.stage.environment import Environment
 from shakeout.explore.stage.server import Connection, HttpRequest, HttpResponse
 from shakeout.explore.stage.services import HOP_BY_HOP
-from shakeout.explore.standin.results import reports_failure
 from shakeout.wire.conversation import Rejection, Request, Result
 from shakeout.wire.dialect import Dialect
 from shakeout.wire.provider import Provider

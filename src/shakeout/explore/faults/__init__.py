@@ -3,8 +3,8 @@
 from shakeout.base.errors import suggest
 from shakeout.explore.faults.model import MODEL_FAULTS, ModelFault
 from shakeout.explore.faults.service import SERVICE_FAULTS, ServiceFault
-from shakeout.explore.history import Exchange, History, ModelExchange
-from shakeout.explore.schedule import Fault
+from shakeout.explore.log.history import Exchange, History, ModelExchange
+from shakeout.explore.log.schedule import Fault
 
 FaultType = ModelFault | ServiceFault
 

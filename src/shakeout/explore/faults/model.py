@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from shakeout.explore.faults import damage
-from shakeout.explore.history import Delivery, Ending, Turn
+from shakeout.explore.log.history import Delivery, Ending, Turn
 from shakeout.wire.conversation import Reply
 
 Strike = Callable[[Turn], Delivery | None]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from shakeout.explore.history import Layer
+from shakeout.explore.log.history import Layer
 
 # What the caller gets. Each layer has its own way of giving it.
 Symptom = Literal["error", "reset", "gateway", "silence", "declined", "garbage", "death", "kill"]

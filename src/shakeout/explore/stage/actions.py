@@ -7,17 +7,17 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from shakeout.base.wording import listed
-from shakeout.explore.baseline import RANDOM_ID
 from shakeout.explore.faults.service import ServiceFault
-from shakeout.explore.fields import fields_of
-from shakeout.explore.history import Layer, ServiceExchange, Stop
-from shakeout.explore.routes import parse_route
-from shakeout.explore.scenario import Service, Settings
-from shakeout.explore.schedule import MCP_OVER_STDIO, PYTHON_TOOLS, Site
+from shakeout.explore.judge.baseline import RANDOM_ID
+from shakeout.explore.judge.results import MARKER
+from shakeout.explore.log.fields import fields_of
+from shakeout.explore.log.history import Layer, ServiceExchange, Stop
+from shakeout.explore.log.routes import parse_route
+from shakeout.explore.log.schedule import MCP_OVER_STDIO, PYTHON_TOOLS, Site
+from shakeout.explore.scenario.settings import Service, Settings
 from shakeout.explore.stage.server import Connection, HttpRequest, HttpResponse, json_response
 from shakeout.explore.stage.services import Backend, ServiceDown, Started
 from shakeout.explore.stage.trial import Trial
-from shakeout.explore.standin.results import MARKER
 from shakeout.guard import failure_reason
 from shakeout.wire import mcp
 

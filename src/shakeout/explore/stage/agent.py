@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from shakeout.explore.scenario import Drive
+from shakeout.explore.scenario.settings import Drive
 from shakeout.explore.stage.server import HttpRequest, HttpResponse
 from shakeout.explore.stage.services import ServiceDown, Started
 from shakeout.explore.stage.trial import Trial

@@ -12,10 +12,10 @@ from typing import Any
 
 from shakeout.base.errors import InputError, suggest
 from shakeout.base.wording import clip, count
-from shakeout.explore.fields import is_path_field
-from shakeout.explore.history import History, ServiceExchange
-from shakeout.explore.result import fault_json
-from shakeout.explore.scenario import Check
+from shakeout.explore.explain.result import fault_json
+from shakeout.explore.log.fields import is_path_field
+from shakeout.explore.log.history import History, ServiceExchange
+from shakeout.explore.scenario.settings import Check
 from shakeout.explore.stage.databases import Database
 from shakeout.launch.launcher import Launcher
 from shakeout.launch.runs import RunOptions

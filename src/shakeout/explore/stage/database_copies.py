@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from shakeout.explore.baseline import Baseline
-from shakeout.explore.history import History
-from shakeout.explore.rows import Snapshot, changed_rows, with_repeats_apart
-from shakeout.explore.scenario import Scenario
+from shakeout.explore.judge.baseline import Baseline
+from shakeout.explore.log.history import History
+from shakeout.explore.log.rows import Snapshot, changed_rows, with_repeats_apart
+from shakeout.explore.scenario.reading import Scenario
 from shakeout.explore.stage.databases import Database, Postgres, Sqlite
 from shakeout.explore.stage.environment import Environment
 from shakeout.explore.stage.services import ServiceDown

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from shakeout.base.errors import InputError
-from shakeout.explore.rows import Snapshot, Table
+from shakeout.explore.log.rows import Snapshot, Table
 from shakeout.explore.stage.services import ServiceDown
 from shakeout.launch.postgres import PostgresCopy
 

@@ -10,7 +10,8 @@ from dotenv.parser import Binding, parse_stream
 from shakeout.base.errors import InputError, suggest
 from shakeout.base.files import read_text
 from shakeout.base.secrets import Redactor, dummy_for, looks_secret
-from shakeout.explore.scenario import Scenario, parse_address
+from shakeout.explore.scenario.reading import Scenario
+from shakeout.explore.scenario.settings import parse_address
 from shakeout.wire.gemini import VERTEX_ROOT
 
 _MODEL_PATHS = {

@@ -4,7 +4,7 @@ import ssl
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 
-from shakeout.explore.scenario import is_host_name, parse_address
+from shakeout.explore.scenario.settings import is_host_name, parse_address
 from shakeout.explore.stage.server import Connection, HttpRequest, Server, json_response
 
 MODEL, _PROXY = "<model>", "<proxy>"

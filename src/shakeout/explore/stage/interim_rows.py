@@ -6,8 +6,8 @@ A run that stops early leaves rows in one of them. That is work not finished, no
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from shakeout.explore.history import ServiceExchange
-from shakeout.explore.rows import changed_rows
+from shakeout.explore.log.history import ServiceExchange
+from shakeout.explore.log.rows import changed_rows
 from shakeout.explore.stage.databases import Database
 from shakeout.explore.stage.services import ServiceDown
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urlsplit
 
 from shakeout.base.wording import clip
-from shakeout.explore.routes import parse_route
-from shakeout.explore.scenario import Service
+from shakeout.explore.log.routes import parse_route
+from shakeout.explore.scenario.settings import Service
 from shakeout.explore.stage.server import HttpRequest, HttpResponse
 from shakeout.launch.launcher import Launcher
 from shakeout.launch.runs import Exit, ImportPlan, RunOptions

@@ -10,10 +10,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from shakeout.base.wording import clip
-from shakeout.explore.baseline import Baseline
-from shakeout.explore.history import History, Stop
-from shakeout.explore.scenario import Scenario, is_host_name, parse_address
-from shakeout.explore.schedule import Schedule
+from shakeout.explore.judge.baseline import Baseline
+from shakeout.explore.log.history import History, Stop
+from shakeout.explore.log.schedule import Schedule
+from shakeout.explore.scenario.reading import Scenario
+from shakeout.explore.scenario.settings import is_host_name, parse_address
 from shakeout.explore.stage.actions import Actions
 from shakeout.explore.stage.agent import run_agent
 from shakeout.explore.stage.checks import UserOracle

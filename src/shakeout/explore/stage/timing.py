@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from shakeout.explore.history import Stop
-from shakeout.explore.scenario import Limits
+from shakeout.explore.log.history import Stop
+from shakeout.explore.scenario.settings import Limits
 from shakeout.explore.stage.server import Connection, Server
 
 REAL_WAIT_SECONDS = 10.0

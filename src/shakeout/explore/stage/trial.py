@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
-from shakeout.explore.baseline import Baseline, plain_route
 from shakeout.explore.faults import suits, type_of
 from shakeout.explore.faults.damage import PREAMBLE
 from shakeout.explore.faults.model import ModelFault
 from shakeout.explore.faults.service import ServiceFault
-from shakeout.explore.history import (
+from shakeout.explore.judge.baseline import Baseline, plain_route
+from shakeout.explore.judge.oracles.waiting import MOST_TURNS
+from shakeout.explore.judge.results import MARKER
+from shakeout.explore.log.history import (
     Delivery,
     Ending,
     Exchange,
@@ -21,12 +23,10 @@ from shakeout.explore.history import (
     ToolCall,
     Turn,
 )
-from shakeout.explore.oracles.waiting import MOST_TURNS
-from shakeout.explore.schedule import Fault, Site
+from shakeout.explore.log.schedule import Fault, Site
 from shakeout.explore.stage.server import Connection, HttpRequest, HttpResponse, json_response
 from shakeout.explore.stage.timing import TrialClock
 from shakeout.explore.standin.model import Intent, StandIn
-from shakeout.explore.standin.results import MARKER
 from shakeout.launch.launcher import Launcher
 from shakeout.wire.conversation import Call, Rejection, Reply, Request, Result, first_orphan
 from shakeout.wire.dialect import Dialect

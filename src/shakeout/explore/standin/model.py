@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from shakeout.base.wording import listed
-from shakeout.explore.baseline import Baseline
-from shakeout.explore.history import History, Purpose, ToolCall
-from shakeout.explore.schedule import Reaction
+from shakeout.explore.judge.baseline import Baseline
+from shakeout.explore.judge.results import has_clean_shape, reports_failure
+from shakeout.explore.log.history import History, Purpose, ToolCall
+from shakeout.explore.log.schedule import Reaction
 from shakeout.explore.standin.prose import recover_calls
-from shakeout.explore.standin.results import has_clean_shape, reports_failure
 from shakeout.explore.standin.samples import as_declared, sample
 from shakeout.explore.standin.script import FINAL_ANSWER, PlannedCall, PlannedStep, Script
 from shakeout.wire.conversation import Call, Item, Json, Request, Result, Text

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shakeout.base.wording import ordinal
-from shakeout.explore.scenario import Step
+from shakeout.explore.scenario.settings import Step
 from shakeout.wire.conversation import Item, Json, Request, Text
 
 FINAL_ANSWER = "the final answer"

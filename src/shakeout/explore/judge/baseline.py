@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from shakeout.base.wording import clip
-from shakeout.explore.fields import is_about_now, is_path_field, last_name
-from shakeout.explore.history import Exchange, Fields, History, ServiceExchange
-from shakeout.explore.schedule import Site
+from shakeout.explore.log.fields import is_about_now, is_path_field, last_name
+from shakeout.explore.log.history import Exchange, Fields, History, ServiceExchange
+from shakeout.explore.log.schedule import Site
 
 # These count attempts or time, so they agree in two clean runs and differ on every honest retry.
 _ABOUT_THE_ATTEMPT = re.compile(

@@ -2,25 +2,19 @@
 
 import re
 import shlex
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from shakeout.base.documents import (
-    Document,
     LenientSection,
-    Location,
     SchemaVersion,
     problem,
 )
 from shakeout.base.errors import suggest
-from shakeout.explore.faults import CATALOGUE
-from shakeout.explore.oracles import ORACLES
-from shakeout.explore.routes import parse_route
-from shakeout.explore.schedule import Schedule
+from shakeout.explore.log.routes import parse_route
+from shakeout.explore.log.schedule import Schedule
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _NEEDS_A_SHELL = re.compile(r"[|&;<>`$*\n]|^\w+=|(^|\s)~")
@@ -303,49 +297,3 @@ class Settings(ScenarioSection):
                 hint = suggest(check.database or "", self.databases)
                 raise problem(f"`database` must name one of `databases`; {hint}", "oracles", index)
         return self
-
-
-@dataclass(frozen=True)
-class Scenario:
-    settings: Settings
-    folder: Path  # absolute; what the agent's working folder is a copy of
-    path: Path | None = None  # None when there is no file of its own
-
-    @property
-    def stdin(self) -> str:
-        if self.settings.stdin is not None:
-            return self.settings.stdin
-        return "".join(f"{step.user}\n" for step in self.settings.script or () if step.user)
-
-
-def scenario_in(document: Document, at: Location = ()) -> Scenario:
-    settings = document.parse(Settings, at)
-    folder = (document.path.parent / settings.folder).resolve()
-    if not folder.is_dir():
-        raise document.error(f"folder: there is no folder {folder}", (*at, "folder"))
-    _check_names(settings, document, at)
-    return Scenario(settings, folder, None if at else document.path)
-
-
-def _check_names(settings: Settings, document: Document, at: Location) -> None:
-    oracles, kinds = list(ORACLES), [each.kind for each in CATALOGUE]
-    for index, check in enumerate(settings.oracles):
-        if check.name in oracles:
-            raise document.error(
-                f"there is already an oracle `{check.name}`", (*at, "oracles", index)
-            )
-        oracles.append(check.name)
-    for index, entry in enumerate(settings.accept):
-        names = [
-            ("oracle", entry.oracle, oracles),
-            *(("fault", k, kinds) for k in entry.faults or ()),
-        ]
-        for what, name, known in names:
-            if name not in known:
-                raise document.error(
-                    f"unknown {what} `{name}`; {suggest(name, known)}", (*at, "accept", index)
-                )
-
-
-def scenario_for(command: list[str]) -> Scenario:
-    return Scenario(Settings(command=command), Path.cwd().resolve())

@@ -3,9 +3,9 @@
 from collections.abc import Set
 from keyword import iskeyword
 
-from shakeout.explore.baseline import Baseline
-from shakeout.explore.history import History, ServiceExchange
-from shakeout.explore.oracles.effects import hidden_failure
+from shakeout.explore.judge.baseline import Baseline
+from shakeout.explore.judge.oracles.effects import hidden_failure
+from shakeout.explore.log.history import History, ServiceExchange
 
 _REPLY_CHECKS = "reply checks with retries"
 _GATE = "the completion gate"

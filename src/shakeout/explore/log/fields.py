@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from urllib.parse import parse_qs, unquote
 
 from shakeout.base.secrets import HIDDEN, is_credential_field
-from shakeout.explore.history import Fields
+from shakeout.explore.log.history import Fields
 
 _BOUNDARY = re.compile(r"boundary=\"?([^\";]+)")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?=[T ]\d\d:)")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from shakeout.explore.schedule import Fault, Schedule, Site
+from shakeout.explore.log.schedule import Fault, Schedule, Site
 from shakeout.launch.runs import Exit
 from shakeout.wire.conversation import Call, Reply, Request, Result
 

@@ -18,11 +18,11 @@ from pydantic import BaseModel
 
 from shakeout.base.errors import InputError
 from shakeout.base.secrets import Redactor, dummy_for, looks_secret
-from shakeout.explore.baseline import Baseline, Expected
-from shakeout.explore.history import History
-from shakeout.explore.lab import CleanRunFailed, Lab, LabOptions
-from shakeout.explore.scenario import Scenario
-from shakeout.explore.schedule import Schedule, Site
+from shakeout.explore.judge.baseline import Baseline, Expected
+from shakeout.explore.log.history import History
+from shakeout.explore.log.schedule import Schedule, Site
+from shakeout.explore.scenario.reading import Scenario
+from shakeout.explore.search.lab import CleanRunFailed, Lab, LabOptions
 from shakeout.launch.cluster.host import Handler, Unfit
 from shakeout.launch.cluster.parcel import Parcel, under
 from shakeout.launch.cluster.pool import Pool

@@ -5,14 +5,14 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from shakeout.base.shrink import shrink
-from shakeout.explore.baseline import Baseline
-from shakeout.explore.candidates import aftermath
-from shakeout.explore.history import History
-from shakeout.explore.lab import Lab
-from shakeout.explore.oracles import ORACLES, Judgement, judge
-from shakeout.explore.result import ExploreResult, Finding
-from shakeout.explore.schedule import Fault, Reaction, Schedule
-from shakeout.explore.story import describe
+from shakeout.explore.explain.result import ExploreResult, Finding
+from shakeout.explore.explain.story import describe
+from shakeout.explore.judge.baseline import Baseline
+from shakeout.explore.judge.oracles import ORACLES, Judgement, judge
+from shakeout.explore.log.history import History
+from shakeout.explore.log.schedule import Fault, Reaction, Schedule
+from shakeout.explore.search.candidates import aftermath
+from shakeout.explore.search.lab import Lab
 
 REPLAYS = 4
 _MOST_ALSO_AT = 20

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from shakeout.base.errors import suggest
 from shakeout.base.wording import clip, listed
-from shakeout.explore.history import History
-from shakeout.explore.scenario import Scenario, web_host
+from shakeout.explore.log.history import History
+from shakeout.explore.scenario.reading import Scenario
+from shakeout.explore.scenario.settings import web_host
 from shakeout.explore.standin.script import Script
 from shakeout.launch.output import KEPT_BYTES
 from shakeout.launch.workspace import Layout

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from shakeout.explore.baseline import Baseline
-from shakeout.explore.history import History
-from shakeout.explore.oracles import conversation, effects, waiting
+from shakeout.explore.judge.baseline import Baseline
+from shakeout.explore.judge.oracles import conversation, effects, waiting
+from shakeout.explore.log.history import History
 
 
 @dataclass(frozen=True)

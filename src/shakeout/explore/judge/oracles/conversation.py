@@ -1,8 +1,8 @@
 """Oracles about what the agent made of the model's replies."""
 
 from shakeout.base.wording import clip
-from shakeout.explore.baseline import Baseline
-from shakeout.explore.history import History, ModelExchange, arrived_whole
+from shakeout.explore.judge.baseline import Baseline
+from shakeout.explore.log.history import History, ModelExchange, arrived_whole
 from shakeout.wire.conversation import Call, Item, Reply, Request, Text
 
 

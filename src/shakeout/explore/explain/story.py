@@ -3,14 +3,14 @@
 from itertools import groupby
 
 from shakeout.base.wording import clip, times
-from shakeout.explore.baseline import Baseline
+from shakeout.explore.explain.remedies import remedy_for
+from shakeout.explore.explain.result import Finding
+from shakeout.explore.explain.timeline import timeline_of
 from shakeout.explore.faults import type_of
-from shakeout.explore.history import Exchange, History, ModelExchange, ServiceExchange
-from shakeout.explore.oracles import oracle_named
-from shakeout.explore.remedies import remedy_for
-from shakeout.explore.result import Finding
-from shakeout.explore.schedule import Schedule
-from shakeout.explore.timeline import timeline_of
+from shakeout.explore.judge.baseline import Baseline
+from shakeout.explore.judge.oracles import oracle_named
+from shakeout.explore.log.history import Exchange, History, ModelExchange, ServiceExchange
+from shakeout.explore.log.schedule import Schedule
 
 _MOST_STEPS = 6
 

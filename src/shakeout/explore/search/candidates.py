@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from shakeout.explore.baseline import Baseline
 from shakeout.explore.faults import CATALOGUE, FaultType, suits
-from shakeout.explore.history import Exchange, History, ModelExchange
-from shakeout.explore.schedule import Fault, Schedule, Site
+from shakeout.explore.judge.baseline import Baseline
+from shakeout.explore.log.history import Exchange, History, ModelExchange
+from shakeout.explore.log.schedule import Fault, Schedule, Site
 from shakeout.explore.standin.model import ADMISSION
 
 # How far down the order a further fault goes, by where it lands.

@@ -14,12 +14,12 @@ import yaml
 from shakeout.base.documents import Document
 from shakeout.base.errors import InputError, suggest
 from shakeout.base.files import write_text
+from shakeout.explore.explain.result import Finding, fault_json
 from shakeout.explore.faults import find_type
 from shakeout.explore.faults.service import ServiceFault
-from shakeout.explore.oracles import ORACLES
-from shakeout.explore.result import Finding, fault_json
-from shakeout.explore.scenario import Scenario, scenario_in
-from shakeout.explore.schedule import MCP_OVER_STDIO, PYTHON_TOOLS, Fault, Schedule, Site
+from shakeout.explore.judge.oracles import ORACLES
+from shakeout.explore.log.schedule import MCP_OVER_STDIO, PYTHON_TOOLS, Fault, Schedule, Site
+from shakeout.explore.scenario.reading import Scenario, scenario_in
 
 if TYPE_CHECKING:  # a search saves findings, and has no use for the runner
     from shakeout.chaos.loader import ExperimentFile

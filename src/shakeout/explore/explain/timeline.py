@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from shakeout.base.wording import clip
+from shakeout.explore.explain.result import Moment
 from shakeout.explore.faults import type_of
-from shakeout.explore.fields import is_path_field
-from shakeout.explore.history import Exchange, History, ModelExchange
-from shakeout.explore.result import Moment
+from shakeout.explore.log.fields import is_path_field
+from shakeout.explore.log.history import Exchange, History, ModelExchange
 
 _MOST_STEPS = 60
 

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator
 
 from shakeout.base.wording import clip, listed, times
-from shakeout.explore.baseline import Baseline, Expected, plain_route
-from shakeout.explore.fields import is_path_field
-from shakeout.explore.history import History, ServiceExchange, ToolCall
-from shakeout.explore.standin.results import hints_at_trouble, looks_like_success, words_of
+from shakeout.explore.judge.baseline import Baseline, Expected, plain_route
+from shakeout.explore.judge.results import hints_at_trouble, looks_like_success, words_of
+from shakeout.explore.log.fields import is_path_field
+from shakeout.explore.log.history import History, ServiceExchange, ToolCall
 
 
 def duplicate_effect(history: History, baseline: Baseline) -> str | None:

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from shakeout.explore import diagnosis
-from shakeout.explore.baseline import Baseline
-from shakeout.explore.history import History
-from shakeout.explore.oracles import judge
-from shakeout.explore.scenario import Scenario
-from shakeout.explore.schedule import Schedule
+from shakeout.explore.explain import troubles
+from shakeout.explore.judge.baseline import Baseline
+from shakeout.explore.judge.oracles import judge
+from shakeout.explore.log.history import History
+from shakeout.explore.log.schedule import Schedule
+from shakeout.explore.scenario.reading import Scenario
 from shakeout.explore.stage.environment import Environment
 from shakeout.explore.stage.server import Handler
 from shakeout.explore.stage.stage import Conditions, Stage
@@ -40,7 +40,7 @@ class LabOptions:
 class CleanRunFailed(Exception):
     def __init__(self, cause: str, history: History) -> None:
         super().__init__(cause)
-        self.output = diagnosis.output_of(history)
+        self.output = troubles.output_of(history)
 
 
 class Lab:
@@ -128,7 +128,7 @@ class Lab:
             home.mkdir()
             self._stages.append(Stage(self.scenario, self.environment, layout, home))
             await self._stages[-1].open()
-        for text in diagnosis.notes_on_setup(self.scenario, layout):
+        for text in troubles.notes_on_setup(self.scenario, layout):
             self.note(text)
 
     async def _first_clean_run(self) -> History:
@@ -141,7 +141,7 @@ class Lab:
         if cause := self._why_failed(history):
             raise CleanRunFailed(cause, history)
         self.real_time |= not history.exit.hooked
-        for text in diagnosis.notes_on_clean_run(history, self.scenario):
+        for text in troubles.notes_on_clean_run(history, self.scenario):
             self.note(text)
         return history
 
@@ -151,7 +151,7 @@ class Lab:
         first, plan = self._stages[0], fresh.exit.imports
         await asyncio.gather(*(stage.warm_services(first) for stage in self._stages))
         if plan is None:
-            obstacle: str | None = diagnosis.why_not_forked(fresh)
+            obstacle: str | None = troubles.why_not_forked(fresh)
         else:
             for stage in self._stages:
                 stage.reset_folder()
@@ -203,7 +203,7 @@ class Lab:
         return await stage.run(schedule, Conditions(options, self.real_time, self._baseline))
 
     def _why_failed(self, history: History) -> str | None:
-        return diagnosis.why_clean_run_failed(history, self.scenario)
+        return troubles.why_clean_run_failed(history, self.scenario)
 
     def _seed_for(self, trial: str) -> str:
         return hashlib.sha256(f"{self._options.seed}/{trial}".encode()).hexdigest()

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from shakeout.explore.fields import fields_of
-from shakeout.explore.history import ServiceExchange
-from shakeout.explore.schedule import Site
+from shakeout.explore.log.fields import fields_of
+from shakeout.explore.log.history import ServiceExchange
+from shakeout.explore.log.schedule import Site
 
 Row = dict[str, object]
 

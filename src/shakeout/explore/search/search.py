@@ -12,17 +12,17 @@ from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from shakeout.explore import diagnosis
-from shakeout.explore.baseline import Baseline
-from shakeout.explore.candidates import Level, single_faults
-from shakeout.explore.findings import OTHER_REACTIONS, REPLAYS, Findings, Outcome
-from shakeout.explore.history import History
-from shakeout.explore.lab import CleanRunFailed, Lab
-from shakeout.explore.oracles import ORACLES
-from shakeout.explore.result import Cell, ExploreResult, Unknown
-from shakeout.explore.schedule import Schedule
-from shakeout.explore.story import causes_of
-from shakeout.explore.timeline import timeline_of
+from shakeout.explore.explain import troubles
+from shakeout.explore.explain.result import Cell, ExploreResult, Unknown
+from shakeout.explore.explain.story import causes_of
+from shakeout.explore.explain.timeline import timeline_of
+from shakeout.explore.judge.baseline import Baseline
+from shakeout.explore.judge.oracles import ORACLES
+from shakeout.explore.log.history import History
+from shakeout.explore.log.schedule import Schedule
+from shakeout.explore.search.candidates import Level, single_faults
+from shakeout.explore.search.findings import OTHER_REACTIONS, REPLAYS, Findings, Outcome
+from shakeout.explore.search.lab import CleanRunFailed, Lab
 from shakeout.launch.runs import ParentLost
 
 _WINDOW = 32  # trials started ahead of the one whose result is awaited; bounds useful jobs
@@ -126,10 +126,10 @@ class Search:
         schedule = history.schedule
         judgement = self._findings.judge(history)
         outcome = self._findings.outcomes[schedule]
-        for text in diagnosis.notes_on_any_run(history):
+        for text in troubles.notes_on_any_run(history):
             self._lab.note(text)
         if history.waited_for_real and not self._lab.real_time:
-            self._lab.note(diagnosis.SOME_WAITS_WERE_REAL)
+            self._lab.note(troubles.SOME_WAITS_WERE_REAL)
         if not history.fired:
             reason = history.stop.detail if history.stop else "the run went another way"
             return self._list_unknown(schedule, f"the fault never fired: {reason}")

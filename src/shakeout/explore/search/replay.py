@@ -11,13 +11,13 @@ from shakeout.chaos import (
     Verdict,
 )
 from shakeout.chaos.errors import ChaosSteadyStateError
-from shakeout.explore.baseline import Baseline
-from shakeout.explore.fixtures import ADAPTER, SavedFinding
-from shakeout.explore.history import History
-from shakeout.explore.lab import CleanRunFailed, Lab
-from shakeout.explore.oracles import ORACLES, oracle_named
-from shakeout.explore.result import fault_json
-from shakeout.explore.schedule import Fault, Schedule
+from shakeout.explore.explain.result import fault_json
+from shakeout.explore.judge.baseline import Baseline
+from shakeout.explore.judge.oracles import ORACLES, oracle_named
+from shakeout.explore.log.history import History
+from shakeout.explore.log.schedule import Fault, Schedule
+from shakeout.explore.search.lab import CleanRunFailed, Lab
+from shakeout.explore.search.saved_findings import ADAPTER, SavedFinding
 from shakeout.explore.standin.model import ADMISSION
 
 

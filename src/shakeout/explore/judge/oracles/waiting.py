@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from itertools import pairwise
 
-from shakeout.explore.baseline import Baseline
-from shakeout.explore.history import History, ModelExchange
+from shakeout.explore.judge.baseline import Baseline
+from shakeout.explore.log.history import History, ModelExchange
 
 MOST_SENDS = 6
 MOST_TURNS = 100

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from shakeout.explore.schedule import Fault, Schedule
+from shakeout.explore.log.schedule import Fault, Schedule
 
 Outcome = Literal["passed", "warning", "failed", "accepted", "unknown", "untried"]
 

@@ -1,0 +1,1 @@
+"""Results in words: what happened, where in the code, and how to mend it."""

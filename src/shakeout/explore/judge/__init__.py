@@ -1,0 +1,1 @@
+"""Verdicts, as pure functions of a trial's log and the clean runs'."""

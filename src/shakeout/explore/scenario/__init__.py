@@ -1,0 +1,1 @@
+"""What the user declares: the agent, the script, what it may touch, and the rules."""

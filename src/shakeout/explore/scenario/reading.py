@@ -1,0 +1,56 @@
+"""A scenario as it is read from a file or made for a bare command."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from shakeout.base.documents import Document, Location
+from shakeout.base.errors import suggest
+from shakeout.explore.faults import CATALOGUE
+from shakeout.explore.judge.oracles import ORACLES
+from shakeout.explore.scenario.settings import Settings
+
+
+@dataclass(frozen=True)
+class Scenario:
+    settings: Settings
+    folder: Path  # absolute; what the agent's working folder is a copy of
+    path: Path | None = None  # None when there is no file of its own
+
+    @property
+    def stdin(self) -> str:
+        if self.settings.stdin is not None:
+            return self.settings.stdin
+        return "".join(f"{step.user}\n" for step in self.settings.script or () if step.user)
+
+
+def scenario_in(document: Document, at: Location = ()) -> Scenario:
+    settings = document.parse(Settings, at)
+    folder = (document.path.parent / settings.folder).resolve()
+    if not folder.is_dir():
+        raise document.error(f"folder: there is no folder {folder}", (*at, "folder"))
+    _check_names(settings, document, at)
+    return Scenario(settings, folder, None if at else document.path)
+
+
+def _check_names(settings: Settings, document: Document, at: Location) -> None:
+    oracles, kinds = list(ORACLES), [each.kind for each in CATALOGUE]
+    for index, check in enumerate(settings.oracles):
+        if check.name in oracles:
+            raise document.error(
+                f"there is already an oracle `{check.name}`", (*at, "oracles", index)
+            )
+        oracles.append(check.name)
+    for index, entry in enumerate(settings.accept):
+        names = [
+            ("oracle", entry.oracle, oracles),
+            *(("fault", k, kinds) for k in entry.faults or ()),
+        ]
+        for what, name, known in names:
+            if name not in known:
+                raise document.error(
+                    f"unknown {what} `{name}`; {suggest(name, known)}", (*at, "accept", index)
+                )
+
+
+def scenario_for(command: list[str]) -> Scenario:
+    return Scenario(Settings(command=command), Path.cwd().resolve())

@@ -1,0 +1,1 @@
+"""Which trials to run, and what becomes of a failure: shrunk, confirmed, saved, replayed."""
