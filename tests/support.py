@@ -121,7 +121,7 @@ class Project:
 
     def glance(self, *flags, env=None):
         """The clean runs and one fault."""
-        return self.explore("--max-trials", "1", "--jobs", "1", *flags, env=env)
+        return self.explore("--max-trials", "1", "--partial", "--jobs", "1", *flags, env=env)
 
     def experiment(self, faults, oracles=("hang",), name="one", **keys):
         document = {

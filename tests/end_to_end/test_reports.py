@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 from support import SCRIPT, Project, listener, require, shakeout
 
-from shakeout.explore.explain.result import Cell, ExploreResult, Finding, Moment, Unknown
+from shakeout.explore.explain.result import Cell, ExploreResult, Finding, Moment, Trigger, Unknown
 from shakeout.explore.log.schedule import Fault, Schedule, Site
 from shakeout.report.exploration import show_exploration
 from shakeout.report.files import write_reports
@@ -259,7 +259,7 @@ def test_hostile_text_in_every_field_stays_text(tmp_path, visit):
         causes=[text],
         story=[text],
         timeline=[moment, END],
-        also_at=[schedule],
+        other_triggers=[Trigger(schedule, [])],
         fixture=text,
     )
     result = ExploreResult(

@@ -1,5 +1,6 @@
 """`shakeout explore`."""
 
+import os
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -68,7 +69,13 @@ def explore(
             help="Run the trials on this Dask cluster, one per thread and up to --jobs per worker.",
         ),
     ] = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    strict: Annotated[
+        bool,
+        typer.Option("--strict", help="Fail on warnings, and do not pass with a question."),
+    ] = False,
+    partial: Annotated[
+        bool, typer.Option("--partial", help="Pass although single faults were left untried.")
+    ] = False,
     cold: Cold = False,
     real_time: RealTime = False,
     out: Annotated[
@@ -92,7 +99,9 @@ def explore(
     jobs = jobs or (default_jobs() if scheduler is None else _MOST_JOBS_ON_A_WORKER)
     options = LabOptions(jobs, seed, cold, real_time, skip=[out / "chaos"])
     say(console(stderr=True), SEAT_BELT, "dim")
-    result = explore_and_save(chosen, options, bounds, out, strict=strict, scheduler=scheduler)
+    result = explore_and_save(
+        chosen, options, bounds, out, strict=strict, partial=partial, scheduler=scheduler
+    )
     if as_json:
         print(json_text(result.to_json()), end="")
     if not as_json or result.problem:
@@ -110,6 +119,7 @@ def explore_and_save(
     out: Path,
     *,
     strict: bool,
+    partial: bool = False,
     scheduler: str | None = None,
 ) -> "ExploreResult":
     from shakeout.base.files import ensure_writable, json_text, write_text
@@ -122,7 +132,10 @@ def explore_and_save(
     from shakeout.report.style import console
 
     ensure_writable(out)
-    began, result = time.monotonic(), ExploreResult(options.seed, strict)
+    began, result = time.monotonic(), ExploreResult(options.seed, strict, partial=partial)
+    result.folder = os.path.relpath(scenario.folder)
+    if scenario.path is not None:
+        result.scenario = os.path.relpath(scenario.path.resolve(), out.resolve())
     progress = TrialProgress(console(stderr=True))
     if scheduler is None:
         lab = Lab(scenario, options, progress.note)

@@ -76,7 +76,8 @@ def finding_behind(cell: Cell, result: ExploreResult) -> Finding | None:
     ]
 
     def distance(finding: Finding) -> tuple[bool, bool]:
-        is_listed = any(s.faults == (cell.fault,) for s in (finding.schedule, *finding.also_at))
+        schedules = (finding.schedule, *(each.schedule for each in finding.other_triggers))
+        is_listed = any(each.faults == (cell.fault,) for each in schedules)
         return result.counts(finding) != (cell.outcome == "failed"), not is_listed
 
     return min(alike, key=distance, default=None)

@@ -1,12 +1,16 @@
 """The result of an exploration."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+from shakeout.explore.log.frames import Frames
 from shakeout.explore.log.schedule import Fault, Schedule
 
 Outcome = Literal["passed", "warning", "failed", "accepted", "unknown", "untried"]
+ToolState = Literal["judged", "never-called", "no-effect", "effects-unseen"]
+# Part of a scenario. It is merged into one with mappings by key, and lists appended.
+Fragment = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -29,10 +33,23 @@ class Cell:
     cause: str  # the fault in words
     outcome: Outcome = "untried"
     oracles: tuple[str, ...] = ()  # those that it failed
+    finding: "Finding | None" = None  # the worst that explains its outcome
+
+
+@dataclass
+class Trigger:
+    """Faults that bring a finding about."""
+
+    schedule: Schedule
+    causes: list[str]  # each fault, in words
+    effect: str | None = None  # the one that is harmed under these faults
+    fixture: str | None = None
 
 
 @dataclass
 class Finding:
+    """One root cause, told through the most ordinary faults that trigger it."""
+
     oracle: str
     assumes: str | None
     headline: str
@@ -44,11 +61,21 @@ class Finding:
     timeline: list[Moment]
     replays: int = 0
     failed_replays: int = 0
-    also_at: list[Schedule] = field(default_factory=list)  # merged into this finding
+    other_triggers: list[Trigger] = field(default_factory=list)  # most ordinary first
     fixture: str | None = None
     accepted_because: str | None = None
     guard: str | None = None  # the one of shakeout.guard that fixes it
     snippet: str | None = None  # Python, for the agent's own framework
+    effect: str | None = None  # the harmed one, such as "POST /refunds"
+    origin: Frames = ()
+    answer: Fragment | None = None  # says that this is intended
+    answer_means: str | None = None  # in a sentence, such as "POST /search only reads"
+    log: str | None = None  # the stored log of the run
+
+    @property
+    def fixtures(self) -> list[str]:
+        paths = (self.fixture, *(each.fixture for each in self.other_triggers))
+        return list(dict.fromkeys(filter(None, paths)))
 
     @property
     def is_stable(self) -> bool:
@@ -66,7 +93,43 @@ class Finding:
             "guard": self.guard,
             "snippet": self.snippet,
             "replays": {"failed": self.failed_replays, "of": self.replays},
-            "alsoAt": [_faults_json(each) for each in self.also_at],
+            "alsoAt": [_faults_json(each.schedule) for each in self.other_triggers],
+            "headline": self.headline,
+            "causes": self.causes,
+            "effect": self.effect,
+            "origin": [asdict(each) for each in self.origin],
+            "fixtures": self.fixtures,
+            "answer": self.answer,
+            "answerMeans": self.answer_means,
+            "log": self.log,
+        }
+
+
+@dataclass(frozen=True)
+class Question:
+    """A difference from the clean run that only the user can call intended or harmful."""
+
+    about: str  # the effect
+    question: str  # what was seen, and then a question to answer with yes or no
+    answer: Fragment | None  # says that it is intended
+    answer_means: str
+    otherwise: Fragment | None  # makes it a finding
+    otherwise_means: str
+    schedule: Schedule = field(default_factory=Schedule)  # of the first trial that raised it
+    causes: list[str] = field(default_factory=list)
+    origin: Frames = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "about": self.about,
+            "question": self.question,
+            "answer": self.answer,
+            "answerMeans": self.answer_means,
+            "otherwise": self.otherwise,
+            "otherwiseMeans": self.otherwise_means,
+            "faults": _faults_json(self.schedule),
+            "causes": self.causes,
+            "origin": [asdict(each) for each in self.origin],
         }
 
 
@@ -84,11 +147,16 @@ class ExploreResult:
     seed: str
     strict: bool
     command: str = ""  # the agent's
+    partial: bool = False  # untried single faults do not keep it from passing
+    scenario: str | None = None  # its file, from the folder of the result
+    folder: str = "."  # the scenario's, from where Shakeout was started; origins are inside it
     trials: int = 0
     duration_ms: int = 0
     findings: list[Finding] = field(default_factory=list)  # worst first
     unstable: list[Finding] = field(default_factory=list)
     accepted: list[Finding] = field(default_factory=list)  # known, and failing nothing
+    questions: list[Question] = field(default_factory=list)
+    coverage: dict[str, ToolState] = field(default_factory=dict)  # by each tool on offer
     unknown: list[Unknown] = field(default_factory=list)
     cells: list[Cell] = field(default_factory=list)  # in the order of the clean run's calls
     clean_timeline: list[Moment] = field(default_factory=list)
@@ -108,10 +176,15 @@ class ExploreResult:
     def status(self) -> Literal["passed", "failed", "inconclusive"]:
         if any(self.counts(each) for each in self.findings):
             return "failed"
-        doubt = self.unknown or any(self.counts(each) for each in self.unstable)
-        return (
-            "inconclusive" if doubt or self.problem or self.stopped_by == "interrupt" else "passed"
+        doubts = (
+            self.problem,
+            self.stopped_by == "interrupt",
+            self.unknown,
+            any(self.counts(each) for each in self.unstable),
+            self.untried_singles and not self.partial,
+            self.questions and self.strict,
         )
+        return "inconclusive" if any(doubts) else "passed"
 
     def hide_secrets(self, redact: Callable[[str], str]) -> None:
         """Histories come redacted, but for what the stand-in model took from the script."""
@@ -134,6 +207,9 @@ class ExploreResult:
             "durationMs": self.duration_ms,
             "seed": self.seed,
             "findings": [each.to_json() for each in self.findings],
+            "questions": [each.to_json() for each in self.questions],
+            "coverage": [{"tool": tool, "state": state} for tool, state in self.coverage.items()],
+            "scenario": self.scenario,
             "unstable": [each.to_json() for each in self.unstable],
             "accepted": [e.to_json() | {"reason": e.accepted_because} for e in self.accepted],
             "unknown": [

@@ -1,14 +1,22 @@
-"""Route patterns such as `GET /orders/{id}`."""
+"""Patterns that users write: routes such as `GET /orders/{id}`, and the effects of rules."""
 
+import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cache
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import parse_qsl, unquote, urlencode
 
 from shakeout.base.errors import suggest
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 _WILDCARD = re.compile(r"\{[^/{}]*\}|\*")
+
+# How effects other than requests are named: each of these, and then a tool or a table.
+MCP_CALL, TOOL_RUN = "the MCP call", "the tool"
+INSERT, UPDATE, DELETE = "the insert into", "the update of", "the delete from"
+_VERBS = (MCP_CALL, TOOL_RUN, INSERT, UPDATE, DELETE)
 
 
 @dataclass(frozen=True)
@@ -40,3 +48,52 @@ def parse_route(text: str) -> Route:
     pattern = re.compile("[^/]+".join(re.escape(unquote(each)) for each in literals))
     wanted = frozenset(parse_qsl(query))
     return Route(method, pattern, wanted, (len(literals), -len(wanted)))
+
+
+@dataclass(frozen=True)
+class EffectPattern:
+    """A route, an MCP call, a tool or a table, and perhaps one value that is sent there."""
+
+    verb: str
+    target: Route | str
+    condition: tuple[str, str] | None
+
+    def matches(self, verb: str, path: str, fields: Mapping[str, object]) -> bool:
+        if isinstance(self.target, Route):
+            query = {name[1:]: value for name, value in fields.items() if name.startswith("?")}
+            is_there = self.target.matches(verb, f"{path}?{urlencode(query)}")
+        else:
+            is_there = verb == self.verb and fnmatchcase(path, self.target)
+        if not is_there or self.condition is None:
+            return is_there
+        wanted, text = self.condition
+        return any(
+            wanted in (name.lstrip("?"), last_name(name))
+            and text in (str(value), json.dumps(value))
+            for name, value in fields.items()
+        )
+
+
+@cache
+def parse_effect(text: str) -> EffectPattern:
+    """Raises ValueError with a message for the user."""
+    what, with_, condition = text.strip().partition(" with ")
+    name, _, value = condition.strip().partition(" ")
+    if with_ and not value:
+        raise ValueError(f"`{text}` needs a field and a value after `with`, as in `with id B8`")
+    wanted = (name, value.strip()) if with_ else None
+    for verb in _VERBS:
+        if what.startswith(f"{verb} "):
+            return EffectPattern(verb, what.removeprefix(verb).strip(), wanted)
+    if len(what.split()) != 2 or what.startswith("the "):
+        raise ValueError(
+            f"`{text}` must name an effect, such as `POST /refunds`, `POST /refunds with id B8`, "
+            f"`{MCP_CALL} refund` or `{INSERT} refunds`"
+        )
+    route = parse_route(what)
+    return EffectPattern(route.method, route, wanted)
+
+
+def last_name(name: str) -> str:
+    """`created_at` for `items[0].created_at` and for `?created_at`."""
+    return re.sub(r"\[\d+\]", "", name).rpartition(".")[2].lstrip("?")

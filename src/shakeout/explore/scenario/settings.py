@@ -2,10 +2,11 @@
 
 import re
 import shlex
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic.alias_generators import to_camel
 
 from shakeout.base.documents import (
     LenientSection,
@@ -13,8 +14,8 @@ from shakeout.base.documents import (
     problem,
 )
 from shakeout.base.errors import suggest
-from shakeout.explore.log.routes import parse_route
-from shakeout.explore.log.schedule import Schedule
+from shakeout.explore.log.routes import parse_effect, parse_route
+from shakeout.explore.log.schedule import MCP_OVER_STDIO, PYTHON_TOOLS, Schedule
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _NEEDS_A_SHELL = re.compile(r"[|&;<>`$*\n]|^\w+=|(^|\s)~")
@@ -54,6 +55,24 @@ def _check_route(text: str) -> str:
     except ValueError as error:
         raise problem(str(error)) from None
     return text
+
+
+def _check_effect(text: str) -> str:
+    try:
+        parse_effect(text)
+    except ValueError as error:
+        raise problem(str(error)) from None
+    return text
+
+
+def _check_pattern(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError) as error:
+        raise problem(f"invalid regular expression: {error}") from None
+    except RecursionError:
+        raise problem("invalid regular expression: it is nested too deeply") from None
+    return pattern
 
 
 def _check_variable(name: str) -> str:
@@ -106,14 +125,17 @@ def _check_address(text: str) -> str:
 Word = Annotated[str, AfterValidator(_check_no_nul)]
 Command = Annotated[list[Word], BeforeValidator(_split_command), AfterValidator(_check_command)]
 RouteText = Annotated[str, AfterValidator(_check_route)]
+EffectText = Annotated[str, AfterValidator(_check_effect)]
+Pattern = Annotated[str, AfterValidator(_check_pattern)]
 Variable = Annotated[str, AfterValidator(_check_variable)]
 
 
 class ScenarioSection(LenientSection):
     def _require_one_of(self, *names: str) -> None:
-        given = [name for name in names if getattr(self, name) is not None]
+        given = [to_camel(name) for name in names if getattr(self, name) is not None]
         if len(given) != 1:
-            raise problem(f"give exactly one of {', '.join(f'`{n}`' for n in names)}", *given[1:2])
+            keys = ", ".join(f"`{to_camel(name)}`" for name in names)
+            raise problem(f"give exactly one of {keys}", *given[1:2])
 
 
 class ScriptedCall(ScenarioSection):
@@ -149,6 +171,8 @@ class Service(ScenarioSection):
     url: str | None = None
     statuses: dict[RouteText, Annotated[int, Field(ge=200, le=599)]] = Field(default_factory=dict)
     reads: list[RouteText] = Field(default_factory=list)
+    writes: list[RouteText] = Field(default_factory=list)
+    honours_keys: dict[RouteText, bool] = Field(default_factory=dict)
     idempotent: list[RouteText] = Field(default_factory=list)
     idempotency_key: str | None = None
 
@@ -170,18 +194,9 @@ class Service(ScenarioSection):
 
 
 class Success(ScenarioSection):
-    output: str | None = None
+    output: Pattern | None = None
     command: Command | None = None
     status: int | None = Field(default=None, ge=100, le=599)
-
-    @field_validator("output")
-    @classmethod
-    def _is_a_pattern(cls, pattern: str) -> str:
-        try:
-            re.compile(pattern)
-        except re.error as error:
-            raise problem(f"invalid regular expression: {error}") from None
-        return pattern
 
     @model_validator(mode="after")
     def _checks_one_thing(self) -> Self:
@@ -210,6 +225,32 @@ class DatabaseSource(ScenarioSection):
 class Tool(ScenarioSection):
     function: str | None = None
     read: bool = False
+    failures: list[Pattern] = Field(default_factory=list)  # results that tell of a failure
+    successes: list[Pattern] = Field(default_factory=list)  # and those that do not
+
+
+class Rule(ScenarioSection):
+    """What must never happen, or what holds for one effect."""
+
+    never: EffectText | None = None
+    effect: EffectText | None = None
+    service: str | None = None  # of `never` or `effect`; by default any
+    needs: EffectText | None = None
+    independent_of: EffectText | None = None
+    substitutes: EffectText | None = None
+    optional: Literal[True] | None = None
+    allowed: Literal["on-failure"] | None = None
+
+    @model_validator(mode="after")
+    def _says_one_thing(self) -> Self:
+        self._require_one_of("never", "effect")
+        about_an_effect = ("needs", "independent_of", "substitutes", "optional", "allowed")
+        if self.effect is not None:
+            self._require_one_of(*about_an_effect)
+        for name in about_an_effect if self.never else ():
+            if getattr(self, name) is not None:
+                raise problem(f"`{to_camel(name)}` goes with `effect`", to_camel(name))
+        return self
 
 
 class Check(ScenarioSection):
@@ -249,6 +290,7 @@ class Ignore(ScenarioSection):
 class Limits(ScenarioSection):
     deadline_seconds: float = Field(default=900, gt=0)  # on the agent's clock
     trial_seconds: float = Field(default=120, gt=0)  # of real time
+    max_sends: int | None = Field(default=None, ge=1)  # of one request
 
 
 class Settings(ScenarioSection):
@@ -265,6 +307,7 @@ class Settings(ScenarioSection):
     tools: dict[str, Tool] = Field(default_factory=dict)
     resume: Command | None = None
     request: Drive | None = None
+    rules: list[Rule] = Field(default_factory=list)
     oracles: list[Check] = Field(default_factory=list)
     accept: list[Acceptance] = Field(default_factory=list)
     allow: list[Annotated[str, AfterValidator(_check_address)]] = Field(default_factory=list)
@@ -291,6 +334,11 @@ class Settings(ScenarioSection):
     def _refers_to_what_exists(self) -> Self:
         if self.success and self.success.status and not self.request:
             raise problem("`success.status` is for a server, which needs a `request`", "success")
+        parties = [*self.services, *self.databases, PYTHON_TOOLS, MCP_OVER_STDIO]
+        for index, rule in enumerate(self.rules):
+            if rule.service not in (None, *parties):
+                hint = suggest(rule.service or "", parties)
+                raise problem(f"there is no such service; {hint}", "rules", index, "service")
         for index, check in enumerate(self.oracles):
             only_one = check.database is None and len(self.databases) == 1
             if check.sql and not only_one and check.database not in self.databases:

@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from shakeout.base.shrink import shrink
-from shakeout.explore.explain.result import ExploreResult, Finding
-from shakeout.explore.explain.story import describe
+from shakeout.explore.explain.result import ExploreResult, Finding, Trigger
+from shakeout.explore.explain.story import causes_of, describe
 from shakeout.explore.judge.baseline import Baseline
 from shakeout.explore.judge.oracles import ORACLES, Judgement, judge
 from shakeout.explore.log.history import History
@@ -77,7 +77,7 @@ class Findings:
         if known is None:
             # It is listed before its replays, so that an interrupt does not lose it.
             self._findings[key] = describe(oracle, message, history, assumes, self._baseline)
-        elif smallest == known.schedule or smallest in known.also_at:
+        elif smallest == known.schedule or smallest in _also_at(known):
             return None
         elif not self._may_improve_on(known, key, smallest):
             return _merge(known, [smallest])
@@ -91,7 +91,7 @@ class Findings:
         if known is not None and not finding.is_stable:
             return _merge(known, [smallest])
         self._findings[key] = finding
-        return _merge(finding, [known.schedule, *known.also_at] if known else [])
+        return _merge(finding, [known.schedule, *_also_at(known)] if known else [])
 
     def _assumption(self, oracle: str, schedule: Schedule) -> str | None:
         presumes_writes = oracle == "duplicate-effect" and self._baseline.presumed
@@ -173,7 +173,12 @@ class Findings:
 
 
 def _merge(finding: Finding, others: list[Schedule]) -> None:
-    finding.also_at = (finding.also_at + others)[:_MOST_ALSO_AT]
+    triggers = [Trigger(each, causes_of(each)) for each in others]
+    finding.other_triggers = (finding.other_triggers + triggers)[:_MOST_ALSO_AT]
+
+
+def _also_at(finding: Finding) -> list[Schedule]:
+    return [each.schedule for each in finding.other_triggers]
 
 
 def _renumbered(faults: tuple[Fault, ...]) -> tuple[Fault, ...]:
