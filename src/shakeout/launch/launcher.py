@@ -172,6 +172,7 @@ class Launcher:
         parent.busy = False
         outcome = self._exit
         outcome.code, outcome.leftovers = ended["code"], ended["leftovers"]
+        outcome.printed_last = self._stdout.mark()
         (outcome.stdout, printed), (outcome.stderr, logged) = (
             self._stdout.take(),
             self._stderr.take(),
@@ -252,6 +253,7 @@ class Launcher:
                     seed=options.seed,
                     learn=options.learn,
                     watch_tools=options.watch_tools,
+                    watch_input=options.on_action is not None,
                 )
             case "action":
                 unwatched = {"id": None, "acts": True, "then": "return"}
@@ -269,7 +271,11 @@ class Launcher:
                 outcome.imports = message["plan"]
                 line.send()
             case "stdin":
-                outcome.read_stdin = True
+                outcome.read_stdin = options.learn
+                turn = {"printed": self._stdout.mark(), "frames": message["frames"]}
+                if options.on_action:
+                    options.on_action({"about": "input", **turn})
+                line.send()
             case "wrote":
                 outcome.wrote_outside.append(message["path"])
             case "stale":

@@ -16,21 +16,31 @@ class Output:
         self._on_flood = on_flood
         self._tail = bytearray()
         self._total = 0
+        self._marked = 0  # the total at the last mark
         os.set_blocking(self._reader, False)
         asyncio.get_running_loop().add_reader(self._reader, self._read)
 
+    def mark(self) -> str:
+        """The end of what was written since the last mark or `take`, which still gets it too."""
+        self._drain()
+        length, self._marked = min(self._total - self._marked, KEPT_BYTES), self._total
+        return self._tail[len(self._tail) - length :].decode(errors="replace")
+
     def take(self) -> tuple[str, int]:
         """The end of what was written since the last call, and how many bytes there were."""
-        while self._read() and self._total <= FLOOD_BYTES:
-            pass
+        self._drain()
         taken = self._tail[-KEPT_BYTES:].decode(errors="replace"), self._total
-        self._tail, self._total = bytearray(), 0
+        self._tail, self._total, self._marked = bytearray(), 0, 0
         return taken
 
     def close(self) -> None:
         asyncio.get_running_loop().remove_reader(self._reader)
         os.close(self._reader)
         os.close(self.writer)
+
+    def _drain(self) -> None:
+        while self._read() and self._total <= FLOOD_BYTES:
+            pass
 
     def _read(self) -> bool:
         try:

@@ -57,6 +57,7 @@ class Exit:
     refused: list[str] = field(default_factory=list)  # addresses
     wrote_outside: list[str] = field(default_factory=list)
     stale_variables: list[str] = field(default_factory=list)
+    printed_last: str = ""  # the part of `stdout` after the last read of standard input
 
 
 class ParentLost(Exception):

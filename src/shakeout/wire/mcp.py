@@ -34,6 +34,12 @@ def succeeded(answer: Json) -> bool:
     return finished and not answer["result"].get("isError")
 
 
+def asks_for_input(answer: Json) -> bool:
+    """Whether the server did nothing yet, and wants the call again with the client's answers."""
+    result = answer.get("result")
+    return isinstance(result, dict) and result.get("resultType") == "input_required"
+
+
 def tool_hints(answer: Json) -> dict[str, ToolHints]:
     """What the answer to `tools/list` says of each tool."""
     result = answer.get("result")

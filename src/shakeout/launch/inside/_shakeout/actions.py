@@ -9,27 +9,31 @@ from typing import NoReturn
 
 from . import clock
 from .channel import Channel, Message
+from .frames import Frames, Stack
 from .skipping import Timekeeper, Wait
 
 COROUTINE = 0x80  # the code flag of an `async def`
 
 
 class Actions:
-    def __init__(self, channel: Channel, keeper: Timekeeper) -> None:
+    def __init__(self, channel: Channel, keeper: Timekeeper, frames: Frames) -> None:
+        self.frames = frames
         self.keeper = keeper
         self._channel = channel
 
     def ask(self, about: str, **details: object) -> Message:
         return self._channel.ask(op="action", about=about, **details)
 
-    def begin(self, layer: str, name: str, arguments: object = None) -> Message:
-        return self.ask("begin", layer=layer, name=name, arguments=arguments or {})
+    def begin(
+        self, layer: str, name: str, arguments: object, frames: Stack, **details: object
+    ) -> Message:
+        details |= {"arguments": arguments or {}, "frames": frames}
+        return self.ask("begin", layer=layer, name=name, **details)
 
-    def end(
-        self, order: Message, *, ok: bool, gave_text: bool = False, can_block: bool = True
-    ) -> None:
+    def end(self, order: Message, *, ok: bool, **details: object) -> None:
         if order["id"] is not None:
-            self.ask("end", id=order["id"], ok=ok, gave_text=gave_text, can_block=can_block)
+            usual = {"gave_text": False, "can_block": True}
+            self.ask("end", id=order["id"], ok=ok, **usual | details)
 
     def wait_for_ever(self, order: Message) -> NoReturn:
         try:

@@ -5,21 +5,22 @@ import functools
 import gc
 import importlib.machinery
 import importlib.util
-import io
 import json
 import os
 import sys
-from typing import Any
 
-from . import certificates, clock, imports, parent, program, transactions, waits
+from . import certificates, clock, imports, parent, program, stdin, transactions, waits
 from .actions import Actions
 from .channel import Channel, Message
 from .children import Children
 from .connections import ConnectionGuard
 from .entropy import Entropy
 from .files import FileGuard
+from .frames import Frames
 from .hooks import after_import, on_event
+from .mcp_callers import McpCallers
 from .rehearsal import Rehearsal
+from .senders import Senders
 from .skipping import Timekeeper
 from .tools import Tools
 
@@ -39,13 +40,18 @@ def boot() -> None:
     guard.install()
     FileGuard(settings, channel).install()
     certificates.install(settings["authority"])
+    frames = Frames(_libraries)
+    frames.install()
+    actions = Actions(channel, Timekeeper(channel), frames)
+    Senders(actions, guard).install()
     # Only the first Python keeps time. Those that it starts get the guards and real clocks.
     if not _is_first_python():
         return
-    actions = Actions(channel, Timekeeper(channel))
     clock.install()
     waits.install(actions.keeper, guard)
-    Children(actions, guard, _HOME).install()
+    callers = McpCallers(frames)
+    callers.install()
+    Children(actions, guard, callers, settings, _HOME).install()
     if settings["databases"]:
         transactions.install(actions, settings["databases"])
     if os.environ.pop("SHAKEOUT_PARENT", None):
@@ -151,18 +157,5 @@ def _join_run(channel: Channel, actions: Actions, guard: ConnectionGuard) -> Non
         # A server is ended, and never gets to exit.
         on_event("socket.bind", learner.report)
         guard.on_model_reply.append(learner.report)
-        _report_reads_of_stdin(channel)
-
-
-def _report_reads_of_stdin(channel: Channel) -> None:
-    class WatchedInput(io.TextIOWrapper):
-        def read(self, *args: Any) -> str:
-            channel.tell(op="stdin")
-            return super().read(*args)
-
-        def readline(self, *args: Any) -> str:  # type: ignore[override]
-            channel.tell(op="stdin")
-            return super().readline(*args)
-
-    if isinstance(sys.stdin, io.TextIOWrapper):
-        sys.stdin = WatchedInput(sys.stdin.buffer, sys.stdin.encoding, sys.stdin.errors)
+    if run["learn"] or run["watch_input"]:
+        stdin.install(channel, actions.frames)

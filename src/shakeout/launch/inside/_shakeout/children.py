@@ -8,9 +8,11 @@ from typing import Any
 
 from . import clock
 from .actions import Actions
+from .channel import Message
 from .connections import ConnectionGuard
 from .hooks import after_import
-from .mcp_relay import Relay
+from .mcp_callers import McpCallers
+from .mcp_relay import Relay, server_name
 from .skipping import Wait
 
 _GUARD_VARIABLES = ("SHAKEOUT_LAUNCH", "SHAKEOUT_OWNER", "NODE_OPTIONS", "TMPDIR")
@@ -18,9 +20,18 @@ _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 
 
 class Children:
-    def __init__(self, actions: Actions, guard: ConnectionGuard, home: str) -> None:
+    def __init__(
+        self,
+        actions: Actions,
+        guard: ConnectionGuard,
+        callers: McpCallers,
+        settings: Message,
+        home: str,
+    ) -> None:
+        self._callers = callers
         self._actions = actions
         self._guard = guard
+        self._settings = settings
         self._home = home
         self._servers: set[int] = set()
 
@@ -46,7 +57,8 @@ class Children:
             if piped and keeper.active and _is_called_by_mcp_sdk():
                 keeper.child_seen_at = seen  # the relay knows exactly when this child is working
                 self._servers.add(process.pid)
-                Relay(process, self._actions, self._guard).start()
+                name = server_name(process.args, self._settings)
+                Relay(process, name, self._actions, self._guard, self._callers).start()
 
         subprocess.Popen.__init__ = start
 

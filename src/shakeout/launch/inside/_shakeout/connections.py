@@ -28,6 +28,7 @@ class ConnectionGuard:
         # By descriptor, with the inode that tells whether the number still means the same thing.
         self._to_shakeout: dict[int, tuple[int | None, int, int]] = {}  # and both ports
         self._internal: dict[int, int | None] = {}
+        self.on_connect: list[Callable[[int], object]] = []  # to Shakeout, from this local port
         self.on_model_reply: list[Callable[[], None]] = []
         self._listeners: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
@@ -74,6 +75,8 @@ class ConnectionGuard:
                 if connection.family in _INTERNET and address[1] in self._shakeout_ports:
                     descriptor, port = connection.fileno(), connection.getsockname()[1]
                     self._to_shakeout[descriptor] = (_inode(descriptor), port, address[1])
+                    for listener in self.on_connect:
+                        listener(port)
                     # A request that the kernel held back would be overtaken by its own timeout.
                     with contextlib.suppress(OSError):
                         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -27,11 +27,18 @@ class Libraries:
         ]
         self._roots = tuple(root + os.sep for root in (os.path.dirname(os.__file__), *installed))
         self._users_files = {file for root in installed for file in _installed_from_folders(root)}
+        scripts = [os.path.join(root, "..", "..", "..", "bin") for root in installed]
+        scripts.append(os.path.dirname(sys.executable))
+        self._script_folders = {os.path.realpath(folder) for folder in scripts}
 
     def holds(self, file: str) -> bool:
         if file.startswith("<frozen"):
             return True
         return file.startswith(self._roots) and file not in self._users_files
+
+    def is_launcher(self, file: str) -> bool:
+        """Whether an installer wrote this script, as it does `bin/uvicorn`."""
+        return os.path.dirname(os.path.realpath(file)) in self._script_folders
 
     def is_importing(self) -> bool:
         frame: FrameType | None = sys._getframe()

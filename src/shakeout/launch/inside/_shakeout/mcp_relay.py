@@ -6,6 +6,7 @@ There the timekeeper can see it: it counts as working exactly while the server o
 import contextlib
 import json
 import os
+import re
 import select
 import signal
 import threading
@@ -14,11 +15,16 @@ from typing import Any
 from .actions import Actions
 from .channel import Message
 from .connections import ConnectionGuard
+from .mcp_callers import McpCallers
 from .skipping import Wait
 
 
 class Relay:
-    def __init__(self, process: Any, actions: Actions, guard: ConnectionGuard) -> None:
+    def __init__(
+        self, process: Any, name: str, actions: Actions, guard: ConnectionGuard, callers: McpCallers
+    ) -> None:
+        self._callers = callers
+        self._name = name
         self._pid: int = process.pid
         self._actions = actions
         self._owed: dict[object, tuple[str, Message | None]] = {}  # method and order, by request id
@@ -71,9 +77,13 @@ class Relay:
         method, order = message.get("method"), None
         if method == "tools/call":
             call = message.get("params") or {}
-            order = self._actions.begin("mcp", str(call.get("name")), call.get("arguments"))
+            name = str(call.get("name"))
+            frames = self._callers.take(message.get("id"), name)
+            order = self._actions.begin(
+                "mcp", name, call.get("arguments"), frames, server=self._name
+            )
             if not order["acts"]:
-                self._actions.end(order, ok=False)
+                self._actions.end(order, ok=False, answer=None)
                 self._answer(order, message.get("id"), b"")
                 return
         if method and "id" in message and method != "subscriptions/listen":
@@ -86,10 +96,10 @@ class Relay:
             self._owed.pop(json.dumps(message.get("id")), ("", None)) if is_answer else ("", None)
         )
         if method == "tools/list":
-            self._actions.ask("mcp-tools", answer=message)
+            self._actions.ask("mcp-tools", server=self._name, answer=message)
         if order is None:
             return _write(self._to_client, line)
-        self._actions.end(order, ok="result" in message and not message["result"].get("isError"))
+        self._actions.end(order, ok=_succeeded(message), answer=message)
         return self._answer(order, message["id"], line)
 
     def _answer(self, order: Message, request_id: object, real: bytes) -> None:
@@ -103,6 +113,24 @@ class Relay:
         elif order["then"] != "wait":
             answer = {"jsonrpc": "2.0", "id": request_id, **order["value"]}
             _write(self._to_client, json.dumps(answer).encode() + b"\n")
+
+
+def server_name(command: Any, settings: Message) -> str:
+    """A server's command line, without the folders, ports and databases of this one run."""
+    words = command if isinstance(command, (list, tuple)) else [command]
+    program, *arguments = map(os.fsdecode, words)
+    text = " ".join([os.path.basename(program), *arguments])
+    for copy, variable in settings["databases"].items():
+        text = text.replace(copy, f"${variable}")
+    text = text.replace(os.getcwd() + os.sep, "").replace(settings["mirror"], "")
+    text = re.sub(re.escape(settings["private"]) + r"\S*", "$TMPDIR", text)
+    return re.sub(r"\b(127\.0\.0\.1|localhost):\d+", r"\1", text)
+
+
+def _succeeded(answer: Message) -> bool:
+    result = answer.get("result")
+    finished = isinstance(result, dict) and result.get("resultType", "complete") == "complete"
+    return finished and not answer["result"].get("isError")
 
 
 def _parsed(line: bytes) -> Message:

@@ -100,7 +100,8 @@ class _Call:
             return None  # one tool using another is not a call of the model's
         code = self._real.__code__
         arguments = dict(zip(code.co_varnames[: code.co_argcount], args, strict=False)) | options
-        return self._actions.begin("tool", self._name, _plain(arguments, 0))
+        frames = self._actions.frames.calling(code)
+        return self._actions.begin("tool", self._name, _plain(arguments, 0), frames)
 
 
 def _outcome(order: Message, result: object) -> object:

@@ -89,7 +89,8 @@ class Driver:
         if id(connection) in self._orders or not _WRITES.search(sql):
             return None
         if database := self._database_of(connection):
-            order = self._orders[id(connection)] = self._actions.begin("database", database)
+            order = self._actions.begin("database", database, None, self._actions.frames.here())
+            self._orders[id(connection)] = order
             if not order["acts"]:
                 return self._finish(connection, ok=False)
         return None
