@@ -14,6 +14,37 @@ _SECRET_WORD = re.compile(
     r"|._PWD$",
     re.IGNORECASE,
 )
+# Each pair: what a name says that it holds, and the values that bear this out. It takes both, so
+# `DB_PASSWORD=1234` and `TOKEN_URL=https://example.com/?key=x` stay secrets.
+_NUMBER = r"-?\d[\d_]{0,8}(\.\d+)?\s?[A-Za-z%]{0,7}"
+_WORD = r"([A-Z]?[a-z]{1,20}([A-Z][a-z]{1,20}){0,3}|[A-Z]{1,20})(\d{1,4}[a-z]?)?"
+_WORDS = rf"[-_]?{_WORD}([-_.,:/ ]{{1,2}}({_WORD}|\d{{1,4}}[a-z]?)){{0,7}}[-_.:/]?"
+_PLAIN_URL = r"https?://[\w.:-]+(/(v?\d{1,2}(\.\d)?|[a-z_.-]{1,24}\d?))*/?"
+_SETTINGS = [
+    (re.compile(names, re.IGNORECASE), re.compile(values))
+    for names, values in (
+        (
+            r"_(LIMITS?|BUDGET|COUNT|LEN|LENGTH|SIZE|BITS|BYTES|TTL|TIMEOUT|EXPIRY|EXPIRES?(_IN)?"
+            r"|EXPIRATION|LIFETIME|AGE|INTERVAL|WINDOW|LEEWAY|THRESHOLD|RATE|COST|PRICE|ROUNDS"
+            r"|RETRIES|ATTEMPTS|PORT|VERSION|MS|SECS?|SECONDS|MINUTES|HOURS|DAYS|MAX|MIN)$"
+            r"|(^|_)(MAX|MIN|NUM|PER)_(\w+_)?(TOKEN|KEYS?)$",
+            _NUMBER,
+        ),
+        (
+            r"_(MODE|TYPE|METHOD|SCHEME|PROVIDER|BACKEND|STRATEGY|POLICY|ALGORITHM|ALG|FORMAT"
+            r"|ENCODING|MODEL|PREFIX|SUFFIX|SEPARATOR|NAME|FIELD|COLUMN|TABLE|SCOPES?|REGION"
+            r"|AUDIENCE|ISSUER|REALM|DOMAIN|HOST|SAMESITE|ENABLED|REQUIRED)$"
+            r"|(^|_)(SORT|PARTITION|FOREIGN|RANGE|ROUTING|CACHE|GROUP|ORDER|INDEX|SHARD"
+            r"|LOOKUP|DEDUPE?|OBJECT|ID|ROW|JOIN)_KEYS?$|^PRIMARY_KEY$",
+            _WORDS,
+        ),
+        (r"_HEADER$", r"Authorization|[Xx](-[A-Za-z]{1,16}){1,5}"),
+        # Any other path may lead the agent to real credentials.
+        (r"(^|_)(COOKIE_PATH|TIKTOKEN_\w+)$", r"[\w./~-]+"),
+        # A webhook's address is all that it takes to use it.
+        (r"^(?!.*(WEBHOOK|DSN|SECRET)).*_(URL|URI|ENDPOINT|ISSUER|AUDIENCE|HOST)$", _PLAIN_URL),
+    )
+]
 _URL_PASSWORD = re.compile(r"(?<=://)([^/:@\s]{0,200}):([^/@\s]{1,500})@")
 _KEY_SHAPED = re.compile(r"\b(?:sk-|[sr]k_(?:live|test)_|gh[pos]_|xox[bp]-|AKIA|AIza)[\w-]{12,}")
 _CREDENTIAL_NAME = r"(?:api[-_]?key|access[-_]?token|secret|password|authorization)"
@@ -25,14 +56,22 @@ _CREDENTIAL_IN_TEXT = re.compile(
 # Hiding a value as short as "1" or "true" would mangle every message that holds it by chance.
 _SHORTEST_SECRET = 8
 _SHORTEST_LINE_OF_A_SECRET = 20
+_LONGEST_SETTING = 200
 _ELLIPSES = ("...", "…")
 
 
 def looks_secret(name: str, value: str) -> bool:
     if value.lower() in ("", "0", "1", "true", "false", "yes", "no", "on", "off"):
         return False
-    return bool(
-        _SECRET_WORD.search(name) or _URL_PASSWORD.search(value) or _KEY_SHAPED.match(value)
+    if _URL_PASSWORD.search(value) or _KEY_SHAPED.match(value):
+        return True
+    return bool(_SECRET_WORD.search(name)) and not _is_setting(name, value)
+
+
+def _is_setting(name: str, value: str) -> bool:
+    """Whether a name that mentions a secret only says something about one."""
+    return len(value) <= _LONGEST_SETTING and any(
+        names.search(name) and values.fullmatch(value) for names, values in _SETTINGS
     )
 
 
