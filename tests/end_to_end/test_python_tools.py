@@ -1,18 +1,7 @@
 """Plain Python tools are found and faulted, however they are held."""
 
-import asyncio
-import json
-import os
-import re
-import sqlite3
-import threading
-import time
-from collections import Counter
-
 import pytest
 from support import SCRIPT, verdict
-
-from shakeout.launch.inside._shakeout.blocking import BlockingWatch
 
 LOST = [{"kind": "lost-reply", "at": "the tool refund", "service": "tool"}]
 RETRYING = """
@@ -101,25 +90,6 @@ def test_with_nothing_declared_a_second_run_is_a_warning_unless_the_tool_only_re
 def test_a_tool_that_sends_requests_is_faulted_there_and_not_twice(project):
     project.scenario(script=SCRIPT)
     assert "no such call" in project.replay(LOST)["error"]["message"]
-
-
-@pytest.mark.parametrize(
-    ("work", "can_block"),
-    [
-        (lambda: f"Sunny in {'oslo'.title()}, {max(3, 4)} degrees", False),
-        (lambda: json.dumps(Counter(re.findall("a", "banana")).most_common()), False),
-        (lambda: time.sleep(0), True),
-        (lambda: os.stat("."), True),
-        (lambda: threading.Lock().acquire(), True),
-        (lambda: sqlite3.connect(":memory:").close(), True),
-        (lambda: asyncio.run(asyncio.sleep(0)), True),
-        (lambda: [abs(each) for each in range(10_000)], True),
-    ],
-)
-def test_only_a_tool_that_could_wait_is_silenced(work, can_block):
-    watch = BlockingWatch()
-    work()
-    assert watch.could_block() == can_block
 
 
 def test_a_silent_tool_is_mended_by_the_deadline_that_its_finding_shows(project):

@@ -9,7 +9,7 @@ import json
 import os
 import sys
 
-from . import certificates, clock, imports, parent, program, stdin, transactions, waits
+from . import blocking, certificates, clock, imports, parent, program, stdin, transactions, waits
 from .actions import Actions
 from .channel import Channel, Message
 from .children import Children
@@ -52,8 +52,8 @@ def boot() -> None:
     callers = McpCallers(frames)
     callers.install()
     Children(actions, guard, callers, settings, _HOME).install()
-    if settings["databases"]:
-        transactions.install(actions, settings["databases"])
+    blocking.install()
+    transactions.install(actions, settings["databases"])
     if os.environ.pop("SHAKEOUT_PARENT", None):
         _take_on(_become_parent(channel, Rehearsal()))
         _join_run(channel, actions, guard)

@@ -8,6 +8,7 @@ from typing import Any
 
 from . import clock
 from .actions import Actions
+from .blocking import saw_wait
 from .channel import Message
 from .connections import ConnectionGuard
 from .hooks import after_import
@@ -70,6 +71,8 @@ class Children:
         return ours | given | {"PYTHONPATH": os.pathsep.join(dict.fromkeys(paths))}
 
     def _waitpid(self, real: Any, pid: int, options: int, /) -> tuple[int, int]:
+        if not options & os.WNOHANG:
+            saw_wait()
         if pid in self._servers and not options and hasattr(os, "waitid"):
 
             def has_ended(seconds: float = 0.0) -> object:

@@ -69,11 +69,13 @@ class _Call:
         watch = BlockingWatch()
         try:
             if order["acts"]:
-                result, ok = self._real(*args, **options), True
+                with watch:
+                    result, ok = self._real(*args, **options), True
         finally:
-            can_block = watch.could_block() or not ok
             _in_a_tool.reset(token)
-            self._actions.end(order, ok=ok, gave_text=isinstance(result, str), can_block=can_block)
+            self._actions.end(
+                order, ok=ok, gave_text=isinstance(result, str), can_block=watch.can_block
+            )
         if order["then"] == "wait":
             self._actions.wait_for_ever(order)
         return _outcome(order, result)
@@ -86,11 +88,13 @@ class _Call:
         watch = BlockingWatch()
         try:
             if order["acts"]:
-                result, ok = await self._real(*args, **options), True
+                with watch:
+                    result, ok = await watch.follow(self._real(*args, **options)), True
         finally:
-            can_block = watch.could_block() or not ok
             _in_a_tool.reset(token)
-            self._actions.end(order, ok=ok, gave_text=isinstance(result, str), can_block=can_block)
+            self._actions.end(
+                order, ok=ok, gave_text=isinstance(result, str), can_block=watch.can_block
+            )
         if order["then"] == "wait":
             await self._actions.await_for_ever(order)
         return _outcome(order, result)

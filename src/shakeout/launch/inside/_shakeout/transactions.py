@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .actions import COROUTINE, Actions
+from .blocking import saw_wait
 from .channel import Message
 from .hooks import after_import
 
@@ -58,6 +59,7 @@ class Driver:
             return text.decode(errors="replace") if isinstance(text, bytes) else str(text)
 
         def run(this: Any, *args: Any, **options: Any) -> Any:
+            saw_wait()
             connection, sql = connection_of(this), statement(this, args, options)
             if not (order := self._before(connection, sql)):
                 with self._closing_on_error(connection):
@@ -124,7 +126,10 @@ class Driver:
 
 
 def install(actions: Actions, databases: dict[str, str]) -> None:
-    """`databases` maps the path or name of each trial's copy to its variable."""
+    """`databases` maps the path or name of each trial's copy to its variable.
+
+    Other databases get no faults, but a tool that uses one is still seen to wait.
+    """
     for module, patch in (
         ("sqlite3", _patch_sqlite),
         ("psycopg", _patch_psycopg),
@@ -158,7 +163,7 @@ def _patch_sqlite(actions: Actions, databases: dict[str, str], sqlite3: Any) -> 
     def connect(database: Any, *args: Any, **options: Any) -> Any:
         path = os.fsdecode(database).removeprefix("file:").partition("?")[0]
         name = databases.get(os.path.realpath(path))
-        if name is None or len(args) > 4:
+        if len(args) > 4:
             return real_connect(database, *args, **options)
         base = options.pop("factory", sqlite3.Connection)
 

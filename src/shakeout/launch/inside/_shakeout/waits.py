@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import clock
+from .blocking import saw_wait
 from .connections import ConnectionGuard
 from .hooks import after_import
 from .skipping import Timekeeper, Wait
@@ -42,6 +43,8 @@ def _readable(descriptors: list[int], seconds: float = 0.0) -> bool:
 
 def _patch_sleep(keeper: Timekeeper) -> None:
     def sleep(seconds: float) -> None:
+        if seconds > 0:
+            saw_wait()
         if keeper.active and seconds > 0:
             keeper.wait(Wait(float(seconds), clock.real_sleep, lambda: False))
         else:
@@ -56,6 +59,7 @@ def _patch_threads(keeper: Timekeeper) -> None:
     # Events, queues, semaphores, timers and futures all come down to this method. Calling the
     # real one in slices could lose a notification that lands between two of them.
     def wait(self: Any, timeout: float | None = None) -> bool:
+        saw_wait(timeout)
         if not keeper.active or not self._is_owned() or (timeout is not None and timeout <= 0):
             return real_wait(self, timeout)
         bell = _thread.allocate_lock()
@@ -71,6 +75,7 @@ def _patch_threads(keeper: Timekeeper) -> None:
                 self._waiters.remove(bell)
 
     def join(self: threading.Thread, timeout: float | None = None) -> None:
+        saw_wait(timeout)
         if not keeper.active:
             return real_join(self, timeout)
 
@@ -88,6 +93,7 @@ def _patch_threads(keeper: Timekeeper) -> None:
 def _patch_sockets(keeper: Timekeeper, guard: ConnectionGuard) -> None:
     def wait_to_read(connection: socket.socket) -> None:
         timeout = connection.gettimeout()
+        saw_wait(timeout)
         descriptors, blocks = [connection.fileno()], keeper.active and timeout != 0
         if (
             blocks
@@ -109,6 +115,7 @@ def _patch_sockets(keeper: Timekeeper, guard: ConnectionGuard) -> None:
         real_read = ssl.SSLSocket.read
 
         def read(self: Any, *args: Any, **options: Any) -> Any:
+            saw_wait(self.gettimeout())
             if self.fileno() >= 0 and guard.port_to_shakeout(self.fileno()) and not self.pending():
                 wait_to_read(self)
             return real_read(self, *args, **options)
@@ -152,6 +159,7 @@ def _wait_to_read(
 
 def _patch_select(keeper: Timekeeper, guard: ConnectionGuard) -> None:
     def select_(read: Any, write: Any, errors: Any, timeout: float | None = None) -> Any:
+        saw_wait(timeout)
         if keeper.active and not write and (timeout is None or timeout > 0):
             read = list(read)
             descriptors = [each if isinstance(each, int) else each.fileno() for each in read]
@@ -166,6 +174,7 @@ def _patch_selector(kind: Any, keeper: Timekeeper, guard: ConnectionGuard) -> No
     real = kind.select
 
     def select_(self: selectors.BaseSelector, timeout: float | None = None) -> Any:
+        saw_wait(timeout)
         if keeper.active and (timeout is None or timeout > 0):
             keys = list(self.get_map().values())
             reads = [key.fd for key in keys if key.events == selectors.EVENT_READ]
