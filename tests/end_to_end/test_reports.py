@@ -12,7 +12,16 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 from support import SCRIPT, Project, listener, require, shakeout
 
-from shakeout.explore.explain.result import Cell, ExploreResult, Finding, Moment, Trigger, Unknown
+from shakeout.explore.explain.result import (
+    Cell,
+    ExploreResult,
+    Finding,
+    Moment,
+    Question,
+    Trigger,
+    Unknown,
+)
+from shakeout.explore.log.frames import Frame
 from shakeout.explore.log.schedule import Fault, Schedule, Site
 from shakeout.report.exploration import show_exploration
 from shakeout.report.files import write_reports
@@ -38,6 +47,21 @@ HASTY = """
 MARKUP = "\"'><script>document.title='owned'</script><img src=x>]]>{{7*7}}"
 HOSTILE = f"{MARKUP} `` [a](b) @all \x00\x1b[31m\u202e\uffff\ud800\n\n# heading\n```"
 FAULT = Fault("refuse", "once", Site("POST /refunds", "SHOP_URL"))
+ORIGIN = (
+    Frame("shop/tools.py", 12, "refund"),
+    Frame("shop/tools.py", 40, "call"),
+    Frame("agent.py", 7, "main"),
+)
+QUESTION = Question(
+    "POST /tickets",
+    "The agent opened a ticket. Is that intended?",
+    {"rules": [{"effect": "POST /tickets", "allowed": "on-failure"}]},
+    "a ticket is allowed on failure",
+    {"rules": [{"never": "POST /tickets"}]},
+    "a ticket must never be opened",
+    causes=["the refund is declined"],
+    origin=(Frame("agent.py", 31, "escalate"),),
+)
 END = Moment(1, "process", "exit 0")
 
 
@@ -116,6 +140,30 @@ def write(what, detail="", fault=None):
     return Moment(0, "SHOP_URL", what, detail, fault, is_effect=True)
 
 
+@pytest.fixture
+def views(tmp_path, capsys, visit):
+    """The text of each report of a result, with white space made plain."""
+
+    def of(**fields):
+        result = ExploreResult("0", **{"strict": False} | fields)
+        write_reports(result, tmp_path)
+        show_exploration(console(), result, tmp_path)
+        root = ElementTree.parse(tmp_path / "junit.xml").getroot()
+        texts = {
+            "terminal": capsys.readouterr().out,
+            "html": visit(tmp_path).locator("body").text_content(),
+            "junit": " ".join(root.itertext()),
+            "markdown": summary(tmp_path).replace("`", ""),
+        }
+        return {name: " ".join(text.split()) for name, text in texts.items()}
+
+    return of
+
+
+def lacking(texts, *phrases):
+    return [(name, each) for name, text in texts.items() for each in phrases if each not in text]
+
+
 def fits(page):
     return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
@@ -138,8 +186,7 @@ def test_findings_come_worst_first_and_read_without_javascript(hasty, visit):
     project, findings = hasty
     page = visit(project.out, java_script_enabled=False)
     assert page.locator("h1").inner_text() == "Failed"
-    harms = dict.fromkeys((each["oracle"], each["assumes"]) for each in findings)
-    assert page.locator(".harm h2 code").all_inner_texts() == [oracle for oracle, _ in harms]
+    assert page.locator(".harm h2 code").all_inner_texts() == [each["oracle"] for each in findings]
     cards = page.locator("article").all_inner_texts()
     assert len(cards) == len(findings)
     for each in findings:
@@ -188,7 +235,9 @@ def test_ci_sees_findings_as_failures_and_warnings_as_skipped(hasty):
     project, findings = hasty
     warnings = sum(each["assumes"] is not None for each in findings)
     tally = verdicts(project.out)
-    assert (tally["failure"], tally["skipped"]) == (len(findings) - warnings, warnings)
+    skipped = [message for verdict, message in junit(project.out).values() if verdict == "skipped"]
+    assert tally["failure"] == len(findings) - warnings
+    assert sum(each.startswith("Warning: ") for each in skipped) == warnings
     assert min(warnings, tally["passed"]) > 0
     text = summary(project.out)
     assert "## Shakeout: failed" in text
@@ -198,15 +247,16 @@ def test_ci_sees_findings_as_failures_and_warnings_as_skipped(hasty):
 
 def test_a_search_cut_short_does_not_pass_what_it_left_untried(project, visit):
     ran = shakeout("explore", "--max-trials", "1", "--out", project.out, cwd=project.folder)
-    assert ran.code == 0, ran.stderr
+    assert ran.code == 3, ran.stderr
+    assert "--partial" in ran.stdout
     assert str(project.out / "report.html") in ran.stdout.splitlines()[-1]
     saved = {path.name for path in project.out.iterdir()}
-    assert saved == {"result.json", "report.html", "junit.xml", "summary.md"}
+    assert saved >= {"result.json", "report.html", "junit.xml", "summary.md"}
     page = visit(project.out)
-    assert page.locator("h1").inner_text() == "Passed"
+    assert page.locator("h1").inner_text() == "Inconclusive"
     assert (page.locator("td .passed").count(), page.locator("article").count()) == (1, 0)
     untried = page.locator("td .untried").count()
-    assert verdicts(project.out) == {"passed": 2, "skipped": untried + 1}
+    assert verdicts(project.out) == {"passed": 2, "skipped": untried, "error": 1}
     assert "Left untried by --max-trials" in page.inner_text("#notes")
     assert "Left untried by --max-trials" in summary(project.out)
 
@@ -249,28 +299,39 @@ def test_a_key_in_the_script_is_not_in_the_timelines(project):
     assert not any(secret in page for secret in arguments.values())
 
 
-def test_hostile_text_in_every_field_stays_text(tmp_path, visit):
+def test_hostile_text_in_every_field_stays_text(tmp_path, visit, capsys):
     text = HOSTILE + "W" * 300
     fault = Fault(text, text, Site(text, text))
     schedule, moment = Schedule((fault,)), Moment(0, text, text, text, text, is_effect=True)
+    origin = (Frame(text, 1, text), Frame(text + "2", 2, text))
     harm = finding(
         schedule=schedule,
         message=text,
         causes=[text],
         story=[text],
         timeline=[moment, END],
-        other_triggers=[Trigger(schedule, [])],
+        other_triggers=[Trigger(schedule, [text], text, text + "2")],
+        headline=text,
+        effect=text + "3",
+        origin=origin,
+        answer={text: text},
+        answer_means=text,
         fixture=text,
     )
     result = ExploreResult(
         text,
         strict=False,
         command=text,
+        folder=text,
         findings=[harm],
+        questions=[
+            Question(text, text, {text: 1}, text, {text: 2}, text, schedule, [text], origin)
+        ],
+        coverage={text: "never-called"},
         unstable=[replace(harm, failed_replays=1)],
         accepted=[replace(harm, accepted_because=text)],
         unknown=[Unknown(schedule, [text], text)],
-        cells=[Cell(fault, text, "failed", ("hang",)), Cell(replace(fault, kind="x"), text)],
+        cells=[Cell(fault, text, "failed", ("hang",), harm), Cell(replace(fault, kind="x"), text)],
         clean_timeline=[replace(moment, detail="other", fault=None), END],
         untried_singles={text: 1},
         stopped_by="time",
@@ -281,6 +342,8 @@ def test_hostile_text_in_every_field_stays_text(tmp_path, visit):
     write_reports(result, tmp_path)
     page = visit(tmp_path, width=360)
     assert_inert(tmp_path, page)
+    show_exploration(console(), result)
+    assert not set("\x00\x1b\u202e") & set(capsys.readouterr().out)
     assert fits(page)
 
 
@@ -318,6 +381,11 @@ def test_the_grid_takes_any_parties_and_faults_and_needs_no_colour(tmp_path, vis
         ({"unstable": [finding(failed_replays=1)]}, {"error": 1}),
         ({"accepted": [finding(accepted_because="known")]}, {"skipped": 1}),
         ({"idle_oracles": ["wrong-effect"]}, {"skipped": 1}),
+        ({"questions": [QUESTION]}, {"skipped": 1}),
+        ({"questions": [QUESTION], "strict": True}, {"error": 1}),
+        ({"untried_singles": {"POST /refunds": 2}}, {"error": 1}),
+        ({"untried_singles": {"POST /refunds": 2}, "partial": True}, {"skipped": 1}),
+        ({"coverage": {"a": "never-called", "b": "effects-unseen", "c": "judged"}}, {"skipped": 2}),
         ({"stopped_by": "interrupt"}, {"error": 1}),
         ({"findings": [finding(assumes="retry")]}, {"skipped": 1}),
         (
@@ -327,7 +395,9 @@ def test_the_grid_takes_any_parties_and_faults_and_needs_no_colour(tmp_path, vis
     ],
 )
 def test_doubt_is_never_a_pass_in_junit(tmp_path, fields, expected):
-    write_reports(ExploreResult("0", **{"strict": False} | fields), tmp_path)
+    result = ExploreResult("0", **{"strict": False} | fields)
+    write_reports(result, tmp_path)
+    assert (result.status == "passed") == (set(expected) == {"skipped"})
     assert {name: n for name, n in verdicts(tmp_path).items() if name != "passed"} == expected
 
 
@@ -354,8 +424,79 @@ def test_only_effects_that_really_differ_are_flagged(tmp_path, visit, faulty, fl
     assert page.locator(".pair:visible").count() < 10
 
 
-def test_a_grouped_finding_that_needs_another_guard_says_so(capsys):
-    findings = [finding(guard=name, snippet=name) for name in ("retries", "retries", "a journal")]
-    show_exploration(console(), ExploreResult("0", strict=False, findings=findings))
-    shown = capsys.readouterr().out
-    assert (shown.count("(needs"), shown.count("(needs a journal;")) == (1, 1)
+def test_each_root_cause_is_told_with_its_own_headline_line_and_guard(views, tmp_path):
+    first = finding(
+        headline="A call is repeated", origin=ORIGIN, guard="retries", snippet="retry()"
+    )
+    second = finding(
+        headline="The run starts over",
+        effect="POST /emails",
+        guard="a journal",
+        snippet="journal()",
+    )
+    texts = views(findings=[first, second], folder="../app")
+    where = "../app/shop/tools.py:12 in refund, from line 40, ../app/agent.py:7"
+    assert lacking(texts, where, "POST /emails", "retry()", "journal()") == []
+    assert all(each.index(first.headline) < each.index(second.headline) for each in texts.values())
+    cases = ElementTree.parse(tmp_path / "junit.xml").findall(".//testcase[failure]")
+    places = [(each.get("file"), each.get("line")) for each in cases]
+    assert places == [("../app/shop/tools.py", "12"), (None, None)]
+
+
+def test_dozens_of_triggers_are_summed_up_or_listed_with_what_they_harm(views):
+    effects = ["POST /refunds"] * 29 + ["POST /emails"]
+    triggers = [Trigger(Schedule(), [f"fault {n}."], e, f"{n}.yaml") for n, e in enumerate(effects)]
+    texts = views(findings=[finding(effect=effects[0], fixture="a.yaml", other_triggers=triggers)])
+    assert lacking(texts, "when fault 0.", "POST /emails", "shakeout run a.yaml") == []
+    full = {name: texts.pop(name) for name in ("html", "junit")}
+    assert lacking(full, "when fault 29. (harms POST /emails)", "29.yaml") == []
+    assert lacking(texts, "in 28 more ways, which also harm POST /emails") == []
+    assert not any("harms POST /refunds" in each for each in (texts | full).values())
+
+
+def test_a_square_leads_to_the_finding_that_its_cell_names(tmp_path, visit):
+    findings = [finding(message="first"), finding(message="second")]
+    cell = Cell(FAULT, "a 503", "failed", ("hang",), findings[1])
+    write_reports(ExploreResult("0", strict=False, findings=findings, cells=[cell]), tmp_path)
+    page = visit(tmp_path)
+    page.locator("td a").click()
+    assert "second" in page.locator(":target").inner_text()
+
+
+def test_questions_follow_findings_and_both_say_how_to_answer(views, tmp_path):
+    harm = finding(answer={"tools": {"look": {"read": True}}}, answer_means="look only reads")
+    texts = views(findings=[harm], questions=[QUESTION])
+    advice = f"If this is intended: look only reads; run shakeout review {tmp_path}"
+    asked = (QUESTION.question, QUESTION.answer_means, QUESTION.otherwise_means, *QUESTION.causes)
+    assert lacking(texts, advice, "agent.py:31 in escalate", *asked) == []
+    assert all(each.index(advice) < each.index(QUESTION.answer_means) for each in texts.values())
+
+
+@pytest.mark.parametrize(("strict", "status"), [(False, "Passed"), (True, "Inconclusive")])
+def test_questions_are_counted_in_the_headline(views, strict, status):
+    texts = views(questions=[QUESTION], strict=strict)
+    assert f"{status}: no findings, 1 question in " in texts["terminal"]
+    assert f"{status} No findings, 1 question in " in texts["html"]
+    assert f"{status.lower()} No findings, 1 question in " in texts["markdown"]
+
+
+def test_every_report_says_what_a_pass_covers(views):
+    coverage = {
+        "pay": "judged",
+        "mail": "never-called",
+        "look": "no-effect",
+        "run": "effects-unseen",
+    }
+    notes = [f"Assumption {n} was made." for n in range(9)]
+    texts = views(coverage=coverage, notes=notes, untried_singles={"x": 3}, stopped_by="time")
+    assert lacking(texts, *notes, "or with --partial") == []
+    assert lacking({"html": texts.pop("html")}, "Never called: mail", "Judged: pay") == []
+    lines = ("pay: judged", "mail: never called", "look: no effect", "run: ran, with effects that")
+    assert lacking(texts, *lines) == []
+
+
+def test_many_tools_are_folded_without_hiding_a_state(views):
+    texts = views(coverage={f"tool{n}": "never-called" for n in range(50)} | {"pay": "judged"})
+    full = {name: texts.pop(name) for name in ("html", "junit")}
+    assert lacking(full, "tool49", "pay") == []
+    assert lacking(texts, "tool4 and 45 more tools: never called", "pay: judged") == []

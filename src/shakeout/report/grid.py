@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import get_args
 
-from shakeout.explore.explain.result import Cell, ExploreResult, Finding, Outcome
+from shakeout.explore.explain.result import Cell, Outcome
 from shakeout.explore.log.schedule import Fault, Site
 
 Column = tuple[str, str | None]  # a fault's kind and variant
@@ -62,22 +62,3 @@ def _families(calls: dict[Site, dict[Column, Cell]]) -> list[set[str]]:
         families = [each for each in families if each not in related]
         families.append({party}.union(*related))
     return families
-
-
-def finding_behind(cell: Cell, result: ExploreResult) -> Finding | None:
-    """The worst finding that explains a cell's outcome."""
-    pool = result.accepted if cell.outcome == "accepted" else [*result.findings, *result.unstable]
-    # A finding lists only some of the failures merged into it, so go by what they were merged on.
-    alike = [
-        each
-        for each in pool
-        if each.oracle in cell.oracles
-        and [fault.kind for fault in each.schedule.faults] == [cell.fault.kind]
-    ]
-
-    def distance(finding: Finding) -> tuple[bool, bool]:
-        schedules = (finding.schedule, *(each.schedule for each in finding.other_triggers))
-        is_listed = any(each.faults == (cell.fault,) for each in schedules)
-        return result.counts(finding) != (cell.outcome == "failed"), not is_listed
-
-    return min(alike, key=distance, default=None)

@@ -1,12 +1,13 @@
 """An exploration as JUnit XML. Only what was tried and held is a pass."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from shakeout.explore.explain.result import ExploreResult, Finding
+from shakeout.explore.explain.result import ExploreResult, Finding, Question
+from shakeout.explore.log.frames import Frames
 from shakeout.report import phrases
 from shakeout.report.grid import fault_name, party_of
 from shakeout.report.style import inert
@@ -24,10 +25,17 @@ class _Case:
     verdict: _Verdict | None = None
     message: str = ""
     text: str = ""
+    origin: Frames = ()
 
 
-def junit_xml(result: ExploreResult) -> str:
-    cases = [*_of_search(result), *_of_findings(result), *_of_cells(result)]
+def junit_xml(result: ExploreResult, review: str) -> str:
+    cases = [
+        *_of_search(result),
+        *_of_findings(result, review),
+        *(_of_question(each, result, review) for each in result.questions),
+        *_of_tools(result),
+        *_of_cells(result),
+    ]
     verdicts = Counter(each.verdict for each in cases)
     totals = {
         "tests": str(len(cases)),
@@ -53,16 +61,22 @@ def junit_xml(result: ExploreResult) -> str:
         # CI systems keep one case of each name, and could keep the one that passed.
         seen[case.group, case.name] += 1
         repeat = seen[case.group, case.name]
-        _add_case(suite, case, case.name if repeat == 1 else f"{case.name} #{repeat}")
-    if result.notes:
-        SubElement(suite, "system-out").text = _legal("\n".join(result.notes))
+        _add_case(
+            suite, case, case.name if repeat == 1 else f"{case.name} #{repeat}", result.folder
+        )
+    tools = (f"Tool {tool}: {phrases.TOOL_STATES[s]}" for tool, s in result.coverage.items())
+    if remarks := [*tools, *result.notes]:
+        SubElement(suite, "system-out").text = _legal("\n".join(remarks))
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
 
 
-def _add_case(suite: Element, case: _Case, name: str) -> None:
+def _add_case(suite: Element, case: _Case, name: str, folder: str) -> None:
     group = _legal(f"shakeout.{case.group}")
     element = SubElement(suite, "testcase", classname=group, name=_legal(name), time="0")
+    if case.origin:
+        element.set("file", _legal(phrases.path_of(case.origin[0], folder)))
+        element.set("line", str(case.origin[0].line))
     if case.verdict:
         verdict = SubElement(element, case.verdict, message=_legal(case.message))
         verdict.text = _legal(case.text or case.message)
@@ -78,33 +92,60 @@ def _of_search(result: ExploreResult) -> Iterator[_Case]:
     else:
         yield _Case("search", name)
     for caveat in phrases.caveats(result):
-        yield _Case("search", caveat.topic, "skipped", caveat.text)
+        yield _Case(
+            "search", caveat.topic, "error" if caveat.bars_a_pass else "skipped", caveat.text
+        )
     for each in result.unknown:
         yield _Case("unknown", f"when {phrases.cause(each)}", "error", f"Unknown: {each.reason}")
 
 
-def _of_findings(result: ExploreResult) -> Iterator[_Case]:
+def _of_findings(result: ExploreResult, review: str) -> Iterator[_Case]:
+    def case(finding: Finding, verdict: _Verdict, prefix: str) -> _Case:
+        name = f"when {phrases.cause(finding)}"
+        if finding.assumes:
+            name += f", and {phrases.ASSUMPTIONS[finding.assumes]}"
+        text = _story(finding, result.folder, review)
+        return _Case(finding.oracle, name, verdict, prefix + finding.message, text, finding.origin)
+
     for each in result.findings:
-        if result.counts(each):
-            yield _of_finding(each, "failure", "")
-        else:
-            yield _of_finding(each, "skipped", "Warning: ")
+        yield (
+            case(each, "failure", "") if result.counts(each) else case(each, "skipped", "Warning: ")
+        )
     for each in result.unstable:
         verdict: _Verdict = "error" if result.counts(each) else "skipped"
-        yield _of_finding(each, verdict, f"Unstable, {phrases.replay_rate(each)}: ")
+        yield case(each, verdict, f"Unstable, {phrases.replay_rate(each)}: ")
     for each in result.accepted:
-        yield _of_finding(each, "skipped", "Accepted: ")
+        yield case(each, "skipped", "Accepted: ")
 
 
-def _of_finding(finding: Finding, verdict: _Verdict, prefix: str) -> _Case:
-    name = f"when {phrases.cause(finding)}"
-    if finding.assumes:
-        name += f", and {phrases.ASSUMPTIONS[finding.assumes]}"
-    rows = (f"{label:<9}{text}" for label, text in phrases.facts(finding).items())
-    text = "\n".join((finding.headline, *rows))
-    if finding.guard:
-        text += f"\n{'Guard':<9}{finding.guard}:\n\n{finding.snippet}"
-    return _Case(finding.oracle, name, verdict, prefix + finding.message, text)
+def _story(finding: Finding, folder: str, review: str) -> str:
+    rows = [
+        *phrases.facts(finding, folder).items(),
+        *(("Also", phrases.other_trigger(each, finding)) for each in finding.other_triggers),
+        ("Replay", phrases.replay_command(finding)),
+        *(("Saved", each) for each in finding.fixtures if each != finding.fixture),
+        ("Review", phrases.if_intended(finding, review) if finding.is_stable else None),
+        ("Guard", finding.guard and f"{finding.guard}:\n\n{finding.snippet}"),
+    ]
+    return f"{finding.headline}\n{_labelled(rows)}"
+
+
+def _of_question(question: Question, result: ExploreResult, review: str) -> _Case:
+    text = _labelled([*phrases.question_facts(question, result.folder).items(), ("Review", review)])
+    verdict: _Verdict = "error" if result.strict else "skipped"
+    message = f"Question: {question.question}"
+    return _Case("questions", question.about, verdict, message, text, question.origin)
+
+
+def _labelled(rows: Iterable[tuple[str, str | None]]) -> str:
+    return "\n".join(f"{label:<9}{text}" for label, text in rows if text)
+
+
+def _of_tools(result: ExploreResult) -> Iterator[_Case]:
+    """A tool that was judged is no case: its verdicts are the findings and the single faults."""
+    for tool, state in result.coverage.items():
+        if state in phrases.NOT_JUDGED:
+            yield _Case("tools", tool, "skipped", f"Not judged: {phrases.TOOL_STATES[state]}")
 
 
 def _of_cells(result: ExploreResult) -> Iterator[_Case]:

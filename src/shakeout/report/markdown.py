@@ -1,7 +1,7 @@
 """An exploration as a short Markdown summary for a CI job's page."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from shakeout.base.wording import clip, count
 from shakeout.explore.explain.result import ExploreResult, Finding
@@ -10,14 +10,15 @@ from shakeout.report.grid import outcome_counts
 from shakeout.report.style import inert
 
 _MOST_LISTED = 5
+_MOST_TRIGGERS = 3
 _LONGEST_QUOTE = 300
 
 
-def markdown_summary(result: ExploreResult) -> str:
-    return "\n\n".join(_blocks(result)) + "\n"
+def markdown_summary(result: ExploreResult, review: str) -> str:
+    return "\n\n".join(_blocks(result, review)) + "\n"
 
 
-def _blocks(result: ExploreResult) -> Iterator[str]:
+def _blocks(result: ExploreResult, review: str) -> Iterator[str]:
     yield "<!-- Shakeout summary, format 1 -->"
     yield f"## Shakeout: {result.status}"
     tally = phrases.tally(result)
@@ -29,31 +30,44 @@ def _blocks(result: ExploreResult) -> Iterator[str]:
         yield "The search was interrupted."
     if result.problem:
         yield _list([_quoted(line) for line in result.problem.splitlines() if line.strip()])
-    for number, group in enumerate(phrases.by_harm(result.findings), 1):
-        first = group[0]
-        warning = "" if result.counts(first) else "Warning: "
-        yield f"### {number}. {warning}{first.headline} ({_code(first.oracle)})"
-        yield _story(group)
+    for number, finding in enumerate(result.findings, 1):
+        warning = "" if result.counts(finding) else "Warning: "
+        yield f"### {number}. {warning}{_title(finding.headline)} ({_code(finding.oracle)})"
+        yield _story(finding, result.folder, review)
+    for number, question in enumerate(result.questions, 1):
+        yield f"### Question {number}: {_quoted(question.about)}"
+        facts = phrases.question_facts(question, result.folder)
+        yield _rows({label: _quoted(text) for label, text in facts.items()})
+    if result.questions:
+        yield f"{phrases.about_questions(result)} To answer: {_code(review)}"
+    if result.coverage:
+        yield "### Tools"
+        lines = phrases.tool_lines(result)
+        yield _bullets(f"{_quoted(tools)}: {phrases.TOOL_STATES[state]}" for tools, state in lines)
     for title, items in _remarks(result).items():
         if items:
             yield f"### {title}"
             yield _list(items)
+    if result.notes:
+        yield "### Notes"
+        yield _bullets(_code(" ".join(each.split())) for each in result.notes)
     yield "The rest is in `report.html`, beside this file."
 
 
-def _story(group: list[Finding]) -> str:
-    first, *others = group
-    rows = [f"**Fault:** {_quoted(phrases.cause(first))}"]
-    if others:
-        rows[0] += f" (and {count(len(others), 'more way')})"
-    if first.assumes:
-        rows.append(f"**Assumes:** {phrases.ASSUMPTIONS[first.assumes]}")
-    rows += [f"**Harm:** {_quoted(first.message)}", f"**Fix:** {_escaped(first.fix)}"]
-    if command := phrases.replay_command(first):
-        rows.append(f"**Replay:** {_code(command)}")
-    if not first.guard:
-        return _list(rows)
-    return f"{_list([*rows, f'**Guard:** {first.guard}'])}\n\n```python\n{first.snippet}\n```"
+def _story(finding: Finding, folder: str, review: str) -> str:
+    facts = phrases.facts(finding, folder)
+    rows = {label: _quoted(text) for label, text in facts.items() if label != "Then"}
+    rows |= {label: _escaped(facts[label]) for label in ("Assumes", "Fix") if label in facts}
+    if others := phrases.some_other_triggers(finding, _MOST_TRIGGERS):
+        rows["Also"] = "; ".join(map(_quoted, others))
+    if command := phrases.replay_command(finding):
+        more = len(finding.fixtures) - 1
+        rows["Replay"] = _code(command) + (f" (and {count(more, 'more file')})" if more else "")
+    if advice := phrases.if_intended(finding, review):
+        rows["Review"] = _code(advice)
+    if not finding.guard:
+        return _rows(rows)
+    return f"{_rows(rows | {'Guard': finding.guard})}\n\n```python\n{finding.snippet}\n```"
 
 
 def _remarks(result: ExploreResult) -> dict[str, list[str]]:
@@ -68,7 +82,6 @@ def _remarks(result: ExploreResult) -> dict[str, list[str]]:
             for each in result.accepted
         ],
         "Not covered": [_quoted(each.text) for each in phrases.caveats(result)],
-        "Notes": [_quoted(each) for each in result.notes],
     }
 
 
@@ -79,7 +92,20 @@ def _brief(finding: Finding) -> str:
 def _list(items: list[str]) -> str:
     if len(items) > _MOST_LISTED:
         items = [*items[: _MOST_LISTED - 1], f"and {len(items) - _MOST_LISTED + 1:,} more"]
+    return _bullets(items)
+
+
+def _rows(rows: dict[str, str]) -> str:
+    return _bullets(f"**{label}:** {text}" for label, text in rows.items())
+
+
+def _bullets(items: Iterable[str]) -> str:
     return "\n".join(f"- {each}" for each in items)
+
+
+def _title(headline: str) -> str:
+    """A headline may name a route or a tool, and those are the user's text."""
+    return headline if re.fullmatch(r"[A-Za-z ,'/-]+", headline) else _quoted(headline)
 
 
 def _quoted(text: str) -> str:

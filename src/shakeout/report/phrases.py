@@ -1,17 +1,38 @@
-"""How every view of an exploration groups it and words it, so that they all agree."""
+"""How every view of an exploration words it, so that they all agree."""
 
+import os
 import shlex
 from dataclasses import dataclass
+from pathlib import Path
 
 from shakeout.base.wording import count, listed
-from shakeout.explore.explain.result import ExploreResult, Finding, Unknown
+from shakeout.explore.explain.result import (
+    ExploreResult,
+    Finding,
+    Question,
+    ToolState,
+    Trigger,
+    Unknown,
+)
+from shakeout.explore.log.frames import Frame, Frames
 
 ASSUMPTIONS = {
     "retry": "the model retries the failed call once",
     "ignore": "the model ignores the failed call and carries on",
     "writes": "the tool changes something; if it only reads, say so under `tools` in the scenario",
 }
+# Those that "passed" says least about come first.
+TOOL_STATES: dict[ToolState, str] = {
+    "effects-unseen": "ran, with effects that were not observed",
+    "never-called": "never called",
+    "no-effect": "no effect",
+    "judged": "judged",
+}
+NOT_JUDGED: tuple[ToolState, ...] = ("effects-unseen", "never-called")
 _STOPS = {"max-trials": "--max-trials", "time": "--time", "interrupt": "the interrupt"}
+_MOST_CALLERS = 3
+_MOST_TOOL_LINES = 8
+_MOST_TOOLS_NAMED = 6
 
 
 @dataclass(frozen=True)
@@ -20,13 +41,7 @@ class Caveat:
 
     topic: str
     text: str
-
-
-def by_harm(findings: list[Finding]) -> list[list[Finding]]:
-    groups: dict[object, list[Finding]] = {}
-    for each in findings:
-        groups.setdefault((each.oracle, each.assumes), []).append(each)
-    return list(groups.values())
+    bars_a_pass: bool = False
 
 
 def by_reason(unknown: list[Unknown]) -> list[list[Unknown]]:
@@ -37,16 +52,85 @@ def by_reason(unknown: list[Unknown]) -> list[list[Unknown]]:
     return sorted(groups.values(), key=len, reverse=True)
 
 
-def cause(trial: Finding | Unknown) -> str:
+def cause(trial: Finding | Question | Trigger | Unknown) -> str:
     return ", and ".join(trial.causes)
 
 
-def aftermath(finding: Finding) -> str:
-    return "the agent " + "; ".join(finding.story)
+def path_of(frame: Frame, folder: str) -> str:
+    """From where Shakeout was started, so that a terminal or an editor can open it."""
+    return os.path.normpath(os.path.join(folder, frame.file))
+
+
+def where(origin: Frames, folder: str) -> str | None:
+    """Such as `tools.py:12 in refund, from line 40, agent.py:7`."""
+    if not origin:
+        return None
+    first, *callers = origin
+    places = [
+        f"line {frame.line}" if frame.file == callee.file else place(frame, folder)
+        for callee, frame in zip(origin, callers[:_MOST_CALLERS], strict=False)
+    ]
+    if len(callers) > _MOST_CALLERS:
+        places.append("…")
+    text = place(first, folder) + (f" in {first.function}" if first.function else "")
+    return f"{text}, from {', '.join(places)}" if places else text
+
+
+def place(frame: Frame, folder: str) -> str:
+    return f"{path_of(frame, folder)}:{frame.line}"
+
+
+def other_trigger(trigger: Trigger, finding: Finding) -> str:
+    text = f"when {cause(trigger)}"
+    if trigger.schedule.assumes not in (None, finding.assumes):
+        text += f", and {ASSUMPTIONS[trigger.schedule.reaction]}"
+    if trigger.effect not in (None, finding.effect):
+        text += f" (harms {trigger.effect})"
+    return text
+
+
+def some_other_triggers(finding: Finding, most: int) -> list[str]:
+    """At most this many lines. The last stands for the rest, and names what else they harm."""
+    triggers = finding.other_triggers
+    shown = triggers if len(triggers) <= most else triggers[: most - 1]
+    lines = [other_trigger(each, finding) for each in shown]
+    if rest := triggers[len(shown) :]:
+        named = {finding.effect, *(each.effect for each in shown)}
+        effects = list(dict.fromkeys(e.effect for e in rest if e.effect and e.effect not in named))
+        harming = f", which also harm {_some(effects, 3, 'effect')}" if effects else ""
+        lines.append(f"in {len(rest):,} more ways{harming}")
+    return lines
+
+
+def _some(names: list[str], most: int, noun: str) -> str:
+    if len(names) > most:
+        names = [*names[: most - 1], count(len(names) - most + 1, f"more {noun}")]
+    return listed(names)
+
+
+def aftermath(story: list[str]) -> str:
+    return "the agent " + "; ".join(story) if story else ""
 
 
 def replay_command(finding: Finding) -> str | None:
     return f"shakeout run {shlex.quote(finding.fixture)}" if finding.fixture else None
+
+
+def review_command(out: Path | None) -> str:
+    is_default = out is None or out == Path("shakeout-out")
+    return "shakeout review" if is_default else f"shakeout review {shlex.quote(str(out))}"
+
+
+def if_intended(finding: Finding, review: str) -> str | None:
+    if not finding.answer or not finding.answer_means or finding.accepted_because:
+        return None
+    return f"If this is intended: {finding.answer_means.rstrip('.')}; run {review}"
+
+
+def about_questions(result: ExploreResult) -> str:
+    if result.strict:
+        return "With --strict, an open question keeps the result from passing."
+    return "Questions fail nothing."
 
 
 def replay_rate(finding: Finding) -> str:
@@ -64,8 +148,8 @@ def tally(result: ExploreResult) -> str:
     found = count(failures, "finding") if failures else "no findings"
     if warnings := len(result.findings) - failures:
         found += f" and {count(warnings, 'warning')}"
-    if (harms := len(by_harm(result.findings))) < len(result.findings):
-        found += f" ({count(harms, 'kind')} of harm)"
+    if result.questions:
+        found += f", {count(len(result.questions), 'question')}"
     tried = sum(each.outcome != "untried" for each in result.cells)
     if tried < len(result.cells):
         found = f"only {tried} of {len(result.cells)} single faults tried; {found}"
@@ -86,17 +170,19 @@ def idle_oracles(result: ExploreResult) -> str | None:
 def left_untried(result: ExploreResult) -> str | None:
     untried = []
     if singles := result.untried_singles:
-        places = (
-            list(singles)
-            if len(singles) <= 3
-            else [*list(singles)[:2], f"{len(singles) - 2} more places"]
-        )
-        untried.append(f"{count(sum(singles.values()), 'single fault')} (at {listed(places)})")
+        places = _some(list(singles), 3, "place")
+        untried.append(f"{count(sum(singles.values()), 'single fault')} (at {places})")
     if result.untried_combinations:
         untried.append(count(result.untried_combinations, "combination"))
-    if not untried or not result.stopped_by:
+    if not singles and not (untried and result.stopped_by):
         return None
-    return f"Left untried by {_STOPS[result.stopped_by]}: {' and '.join(untried)}."
+    by = f" by {_STOPS[result.stopped_by]}" if result.stopped_by else ""
+    text = f"Left untried{by}: {' and '.join(untried)}."
+    if singles and result.partial:
+        return f"{text} --partial accepts this."
+    if singles and result.stopped_by != "interrupt":
+        return f"{text} A search passes only once every single fault is tried, or with --partial."
+    return text
 
 
 def unreached(result: ExploreResult) -> str | None:
@@ -106,23 +192,50 @@ def unreached(result: ExploreResult) -> str | None:
 
 
 def caveats(result: ExploreResult) -> list[Caveat]:
-    texts = {
-        "idle oracles": idle_oracles(result),
-        "left untried": left_untried(result),
-        "faults not reached": unreached(result),
-    }
-    return [Caveat(topic, text) for topic, text in texts.items() if text]
+    is_cut_short = bool(result.untried_singles) and not result.partial
+    rows = (
+        ("idle oracles", idle_oracles(result), False),
+        ("left untried", left_untried(result), is_cut_short),
+        ("faults not reached", unreached(result), False),
+    )
+    return [Caveat(topic, text, bars_a_pass) for topic, text, bars_a_pass in rows if text]
 
 
-def facts(finding: Finding) -> dict[str, str]:
-    """A finding's story under the labels that the terminal uses."""
+def tools_by_state(result: ExploreResult) -> dict[ToolState, list[str]]:
+    groups = {s: [t for t, its in result.coverage.items() if its == s] for s in TOOL_STATES}
+    return {state: tools for state, tools in groups.items() if tools}
+
+
+def tool_lines(result: ExploreResult) -> list[tuple[str, ToolState]]:
+    """A line for each tool, or for each state when there are many tools."""
+    groups = tools_by_state(result).items()
+    if len(result.coverage) <= _MOST_TOOL_LINES:
+        return [(tool, state) for state, tools in groups for tool in tools]
+    return [(_some(tools, _MOST_TOOLS_NAMED, "tool"), state) for state, tools in groups]
+
+
+def facts(finding: Finding, folder: str) -> dict[str, str]:
+    """A finding's story under the labels that every view uses."""
+    effect = finding.effect or ""
     rows = {
+        "Where": where(finding.origin, folder),
         "Fault": cause(finding),
         "Assumes": finding.assumes and ASSUMPTIONS[finding.assumes],
-        "Then": aftermath(finding),
+        "Then": aftermath(finding.story),
         "Harm": finding.message,
+        "Effect": None if effect in f"{finding.headline} {finding.message}" else effect,
         "Fix": finding.fix,
         "Accepted": finding.accepted_because,
-        "Replay": replay_command(finding),
+    }
+    return {label: text for label, text in rows.items() if text}
+
+
+def question_facts(question: Question, folder: str) -> dict[str, str]:
+    rows = {
+        "Where": where(question.origin, folder),
+        "Fault": cause(question),
+        "Asks": question.question,
+        "Intended": question.answer_means if question.answer else None,
+        "Harmful": question.otherwise_means if question.otherwise else None,
     }
     return {label: text for label, text in rows.items() if text}

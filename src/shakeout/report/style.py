@@ -8,6 +8,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+LABEL_WIDTH = 7
 STATUS_STYLES = {
     "passed": "bold green",
     "failed": "bold red",
@@ -39,9 +40,14 @@ def say(to: Console, text: str, style: str = "", indent: int = 0) -> None:
     to.print(plain(" " * indent + text, style), soft_wrap=True)
 
 
-def labelled(to: Console, rows: Iterable[tuple[str, RenderableType]], indent: int = 3) -> None:
+def labelled(
+    to: Console,
+    rows: Iterable[tuple[str, RenderableType]],
+    indent: int = 3,
+    width: int = LABEL_WIDTH,
+) -> None:
     table = Table.grid(padding=(0, 1))
-    table.add_column(style="dim", width=7, no_wrap=True)
+    table.add_column(style="dim", width=width, no_wrap=True)
     table.add_column(overflow="fold")
     for row in rows:
         table.add_row(*row)
