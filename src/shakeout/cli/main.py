@@ -16,6 +16,7 @@ from shakeout.cli import (
     init,
     investigate,
     record,
+    review,
     run,
     validate,
 )
@@ -31,6 +32,7 @@ app = typer.Typer(
 app.command(cls=taking_a_command("[SCENARIO | -- COMMAND...]"))(explore.explore)
 app.command(cls=taking_a_command("-- COMMAND..."))(init.init)
 app.command(cls=taking_a_command("[SCENARIO | -- COMMAND...]"))(record.record)
+app.command()(review.review)
 app.command()(run.run)
 app.command()(validate.validate)
 app.command()(demo.demo)
