@@ -27,6 +27,7 @@ def calls(tool, arguments):
 class Refusal:
     status: int
     retry_after: int | None = None
+    trouble: str | None = None
 
 
 @dataclass
@@ -63,13 +64,13 @@ def scripted_model(answer):
             try:
                 request = dialect.parse(data, self.path)
             except Rejection as rejection:
-                return self.send(rejection.status, dialect.error(rejection.status, str(rejection)))
+                error = dialect.error(rejection.status, str(rejection), rejection.code)
+                return self.send(rejection.status, error)
             model.requests.append(request)
             given = answer(request)
             if isinstance(given, Refusal):
-                return self.send(
-                    given.status, *dialect.failure(given.status, "refused", given.retry_after)
-                )
+                error = dialect.failure(given.status, "refused", given.retry_after, given.trouble)
+                return self.send(given.status, *error)
             if isinstance(given, Cut):
                 return self.send(200, dialect.stream(request, given.reply, finished=False))
             dialect.remember(request, given, finished=True)

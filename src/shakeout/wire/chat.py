@@ -1,25 +1,54 @@
 """OpenAI Chat Completions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+from typing import ClassVar
 
 from shakeout.wire import dialect
-from shakeout.wire.conversation import Call, Item, Json, Rejection, Reply, Request, Result, Text
+from shakeout.wire.conversation import (
+    Call,
+    Item,
+    Json,
+    Rejection,
+    Reply,
+    Request,
+    Result,
+    Text,
+    Trouble,
+)
 from shakeout.wire.dialect import Dialect, string
+
+OUT_OF_QUOTA = (
+    "insufficient_quota",
+    "You exceeded your current quota, please check your plan and billing details.",
+)
 
 
 class Chat(Dialect):
     name = "chat"
     path = "/chat/completions"
+    oddities = frozenset({"first-index-1", "comments", "empty-choices"})
+    troubles: ClassVar[Mapping[Trouble, tuple[str | None, str]]] = {
+        "context-overflow": (
+            "context_length_exceeded",
+            "This model's maximum context length is 128000 tokens. However, your messages resulted "
+            "in 131072 tokens. Please reduce the length of the messages.",
+        ),
+        "quota": OUT_OF_QUOTA,
+    }
 
     def _parse(self, body: Json) -> Request:
         if not body["messages"]:
             raise Rejection("`messages` must not be empty")
-        functions = [tool["function"] for tool in body.get("tools") or () if "function" in tool]
+        _check_results(body["messages"])
+        offered = body.get("tools") or ()
+        functions = [tool["function"] for tool in offered if "function" in tool]
         choice = body.get("tool_choice") or "auto"
         tools, must_call = dialect.choose_tools(
             {string(each, "name"): dialect.schema_in(each, "parameters") for each in functions},
             mode=choice if isinstance(choice, str) else "auto",
-            forced=None if isinstance(choice, str) else choice.get("function", {}).get("name"),
+            forced=None if isinstance(choice, str) else _name_in(choice),
+            others=[tool["custom"]["name"] for tool in offered if "custom" in tool],
         )
         output = body.get("response_format") or {}
         wants_json = output.get("type") in ("json_schema", "json_object")
@@ -33,18 +62,21 @@ class Chat(Dialect):
                 dialect.schema_in(output.get("json_schema") or {}, "schema") if wants_json else None
             ),
             body=body,
+            strict_tools=frozenset(each["name"] for each in functions if each.get("strict")),
         )
 
     def whole(self, request: Request, reply: Reply) -> Json:
         content = None if reply.calls and not reply.text else reply.text
         message: Json = {"role": "assistant", "content": content, "refusal": None}
+        if reply.refusal == "model":
+            message |= {"content": None, "refusal": reply.text}
         if reply.calls:
             message["tool_calls"] = [_call(call, call.arguments) for call in reply.calls]
         choice = {"index": 0, "message": message, "finish_reason": _finish_reason(reply)}
         envelope = _envelope(request, reply, "chat.completion")
         return envelope | {"choices": [choice], "usage": _usage(request, reply)}
 
-    def stream(self, request: Request, reply: Reply, *, finished: bool = True) -> bytes:
+    def _events(self, request: Request, reply: Reply, finished: bool) -> list[bytes]:
         envelope = _envelope(request, reply, "chat.completion.chunk")
 
         def chunk(delta: Json, finish_reason: str | None = None) -> bytes:
@@ -52,9 +84,12 @@ class Chat(Dialect):
             return dialect.event(envelope | {"choices": [choice]})
 
         only_calls = reply.calls and not reply.text
-        chunks = [chunk({"role": "assistant", "content": None if only_calls else ""})]
-        chunks += [chunk({"content": piece}) for piece in dialect.deltas(reply.text)]
-        for index, call in enumerate(reply.calls):
+        key = "refusal" if reply.refusal == "model" else "content"
+        chunks = [chunk({"role": "assistant", "content": None, key: None if only_calls else ""})]
+        if reply.oddity == "empty-choices":
+            chunks.insert(0, dialect.event(envelope | {"choices": []}))
+        chunks += [chunk({key: piece}) for piece in dialect.deltas(reply.text)]
+        for index, call in enumerate(reply.calls, 1 if reply.oddity == "first-index-1" else 0):
             chunks.append(chunk({"tool_calls": [{"index": index} | _call(call, "")]}))
             chunks += [
                 chunk({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
@@ -67,7 +102,7 @@ class Chat(Dialect):
                 usage = {"choices": [], "usage": _usage(request, reply)}
                 chunks.append(dialect.event(envelope | usage))
             chunks.append(b"data: [DONE]\n\n")
-        return b"".join(chunks)
+        return chunks
 
     def _read(self, documents: list[Json]) -> Reply | None:
         choices = [c for each in documents for c in each.get("choices") or () if not c.get("index")]
@@ -95,20 +130,35 @@ class Chat(Dialect):
         return dialect.event(self.error(500, message))
 
 
+def _name_in(choice: Json) -> str | None:
+    forced = choice.get("function") or choice.get("custom")
+    return string(forced, "name") if forced else None
+
+
+def _check_results(messages: list[Json]) -> None:
+    """An id may be used again in a later reply, but is answered once after each."""
+    for role, group in groupby(messages, lambda message: message["role"]):
+        answered = (string(message, "tool_call_id") for message in group if role == "tool")
+        if repeat := dialect.first_repeat(answered):
+            raise Rejection(f"Duplicate value for 'tool_call_id' of '{repeat}'")
+
+
 def _items(message: Json) -> Iterator[Item]:
-    text = dialect.text_of(message.get("content"))
+    text = dialect.text_of(message.get("content") or message.get("refusal"))
     if message["role"] == "tool":
         yield Result(string(message, "tool_call_id"), text)
         return
     role = dialect.role_of(message)
+    if role == "assistant" and message.get("tool_calls") == []:
+        raise Rejection("Invalid 'tool_calls': empty array", code="empty_array")
     calls = message.get("tool_calls") or ()
     if message.get("content") is None and not calls and not message.get("refusal"):
         raise Rejection(f"a message from the {role} needs `content`")
     if text or not calls:
         yield Text(role, text)
     for call in calls:
-        function = call["function"]
-        yield Call(string(call, "id"), string(function, "name"), string(function, "arguments"))
+        kind, key = ("custom", "input") if call.get("custom") else ("function", "arguments")
+        yield Call(string(call, "id"), string(call[kind], "name"), string(call[kind], key))
 
 
 def _envelope(request: Request, reply: Reply, kind: str) -> Json:
@@ -126,6 +176,8 @@ def _call(call: Call, arguments: str) -> Json:
 
 
 def _finish_reason(reply: Reply) -> str:
+    if reply.refusal == "filter":
+        return "content_filter"
     return "length" if reply.out_of_tokens else "tool_calls" if reply.calls else "stop"
 
 

@@ -1,11 +1,18 @@
 """The neutral form of a model request and its reply."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 Json = dict[str, Any]
 Role = Literal["system", "user", "assistant"]
+# The model declines, or the provider's content filter stops it.
+Refusal = Literal["model", "filter"]
+# What a gateway may do to a stream without changing its meaning.
+Oddity = Literal["first-index-1", "comments", "empty-choices"]
+# Errors that asking again does not mend, with the status that every provider gives them.
+Trouble = Literal["context-overflow", "quota"]
+TROUBLE_STATUS: Mapping[Trouble, int] = {"context-overflow": 400, "quota": 429}
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +50,9 @@ class Request:
     output_schema: Json | None = None
     calls_arrive_whole: bool = False  # the API never sends part of one
     body: Json = field(default_factory=dict, compare=False)  # for options that shape the reply
+    strict_tools: frozenset[str] = frozenset()  # the provider keeps calls to their schemas
+    thinks: bool = False  # the reply opens with signed reasoning
+    oddities: frozenset[Oddity] = frozenset()  # those that the reply's stream may have
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,10 +62,18 @@ class Reply:
     calls: tuple[Call, ...] = ()
     out_of_tokens: bool = False
     call_withheld: bool = False  # the API could not parse the model's call, and says so instead
+    refusal: Refusal | None = None  # `text` is the model's words, or what got past the filter
+    oddity: Oddity | None = None
 
     @property
     def items(self) -> tuple[Item, ...]:
         return (Text("assistant", self.text), *self.calls) if self.text else self.calls
+
+
+def with_oddity(request: Request, reply: Reply, oddity: Oddity) -> Reply | None:
+    """The reply as a gateway may stream it, or None where that is not legal or would not show."""
+    shows = oddity in request.oddities and (reply.calls or oddity != "first-index-1")
+    return replace(reply, oddity=oddity) if shows else None
 
 
 class Rejection(Exception):

@@ -1,14 +1,19 @@
 """What every provider dialect offers, and the pieces that they share."""
 
+import base64
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
-from shakeout.wire.conversation import Json, Rejection, Reply, Request, Role
+from shakeout.wire.conversation import Json, Oddity, Rejection, Reply, Request, Role, Trouble
 
 # Replies carry no real time, so that the same conversation always gets the same bytes.
 CREATED_AT = 1_767_225_600
+THOUGHT = "Working out the next step."
+# Its base64 is the same in both alphabets and has no padding, so no SDK changes it on its way back.
+SIGNATURE = base64.b64encode(b"signed by the stand-in model..").decode()
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
@@ -20,6 +25,9 @@ class Dialect(ABC):
     call_id_prefix: ClassVar[str] = "call_"
     results_are_adjacent: ClassVar[bool] = True
     whole_arguments_are_text: ClassVar[bool] = True
+    oddities: ClassVar[frozenset[Oddity]] = frozenset({"comments"})
+    # Each one's code, and the words by which frameworks know it.
+    troubles: ClassVar[Mapping[Trouble, tuple[str | None, str]]]
 
     def serves(self, path: str) -> bool:
         return path.endswith(self.path)
@@ -33,7 +41,8 @@ class Dialect(ABC):
             body = json.loads(data) | self._options_in(target)
             if not isinstance(body.get("model"), str):
                 raise Rejection("`model` is required")
-            return self._parse(body)
+            request = self._parse(body)
+            return replace(request, oddities=self.oddities) if request.stream else request
         except KeyError as error:
             raise Rejection(f"the required field {error} is missing") from None
         except _MALFORMED as error:
@@ -45,9 +54,13 @@ class Dialect(ABC):
     @abstractmethod
     def whole(self, request: Request, reply: Reply) -> Json: ...
 
-    @abstractmethod
     def stream(self, request: Request, reply: Reply, *, finished: bool = True) -> bytes:
         """Server-sent events. Unless `finished`, they stop after the reply's last delta."""
+        before = b": keep-alive\n\n" if reply.oddity == "comments" else b""
+        return b"".join(before + each for each in self._events(request, reply, finished))
+
+    @abstractmethod
+    def _events(self, request: Request, reply: Reply, finished: bool) -> list[bytes]: ...
 
     def read(self, data: bytes) -> Reply | None:
         """The reply in a provider's response, streamed or whole; None unless it finished."""
@@ -65,15 +78,21 @@ class Dialect(ABC):
     def error(self, status: int, message: str, code: str | None = None) -> Json:
         kind = "server_error" if status >= 500 else "invalid_request_error"
         if status == 429:
-            kind, code = "requests", "rate_limit_exceeded"
+            kind, code = code or "requests", code or "rate_limit_exceeded"
         return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
     def failure(
-        self, status: int, message: str, retry_after: int | None
+        self, status: int, message: str, retry_after: int | None, trouble: Trouble | None = None
     ) -> tuple[Json, list[tuple[str, str]]]:
-        """The body and the extra headers of an error that may tell the client how long to wait."""
+        """The body and the extra headers of an error that may tell the client how long to wait.
+
+        A `trouble` is told in the provider's own words, with `message` in brackets after them.
+        """
         headers = [] if retry_after is None else [("retry-after", str(retry_after))]
-        return self.error(status, message), headers
+        if trouble is None:
+            return self.error(status, message), headers
+        code, words = self.troubles[trouble]
+        return self.error(status, f"{words} ({message})", code), headers
 
     @abstractmethod
     def error_event(self, message: str) -> bytes: ...
@@ -96,8 +115,8 @@ def event(data: Json, name: str | None = None) -> bytes:
     return f"{head}data: {json.dumps(data)}\n\n".encode()
 
 
-def named_events(events: Iterable[Json]) -> bytes:
-    return b"".join(event(data, data["type"]) for data in events)
+def named_events(events: Iterable[Json]) -> list[bytes]:
+    return [event(data, data["type"]) for data in events]
 
 
 def deltas(text: str) -> list[str]:
@@ -112,7 +131,7 @@ def text_of(content: Any) -> str:
         return content or ""
     if not isinstance(content, list):
         raise TypeError("content must be a string or a list of parts")
-    return "".join(part.get("text") or "" for part in content)
+    return "".join(part.get("text") or part.get("refusal") or "" for part in content)
 
 
 def string(holder: Json, key: str) -> str:
@@ -140,14 +159,27 @@ def role_of(message: Json) -> Role:
     raise Rejection(f"`{message['role']}` is not a role")
 
 
+def first_repeat(ids: Iterable[str]) -> str | None:
+    seen: set[str] = set()
+    for each in ids:
+        if each in seen:
+            return each
+        seen.add(each)
+    return None
+
+
 def choose_tools(
-    tools: dict[str, Json], mode: str, forced: str | None
+    tools: dict[str, Json], mode: str, forced: str | None, others: Collection[str] = ()
 ) -> tuple[dict[str, Json], bool]:
-    """The tools that the reply may call under a `tool_choice`, and whether it must call one."""
+    """The tools that the reply may call under a `tool_choice`, and whether it must call one.
+
+    `others` names the custom and server tools. The stand-in calls none, even if one is forced.
+    """
     if forced is not None:
-        if forced not in tools:
+        if forced in tools:
+            return {forced: tools[forced]}, True
+        if forced not in others:
             raise Rejection(f"`tool_choice` names `{forced}`, which is not among the tools")
-        return {forced: tools[forced]}, True
     if mode == "none":
         return {}, False
     return tools, bool(tools) and mode in ("required", "any")

@@ -2,13 +2,16 @@
 
 import json
 import re
+from collections.abc import Mapping
+from typing import ClassVar
 from urllib.parse import parse_qs, unquote
 
 from shakeout.wire import dialect
-from shakeout.wire.conversation import Json, Rejection, Reply, Request, Text
-from shakeout.wire.dialect import Dialect, string
+from shakeout.wire.conversation import Json, Rejection, Reply, Request, Text, Trouble
+from shakeout.wire.dialect import THOUGHT, Dialect, string
 from shakeout.wire.gemini_contents import call_in, items_of, listed, text_in
 from shakeout.wire.gemini_schema import field, json_schema
+from shakeout.wire.gemini_signatures import Signatures, demands_signatures
 
 VERTEX_ROOT = "/vertex"  # tells by which of the two variables a client found us
 # A Vertex client that takes its project from the environment regards a custom address as a
@@ -24,11 +27,32 @@ _STATUSES = {
     503: "UNAVAILABLE",
 }
 _JSON, _ENUM = "application/json", "text/x.enum"
+_RPC = "type.googleapis.com/google.rpc"
+# A daily quota has the status and the words of a rate limit. Only this tells them apart.
+_DAILY_QUOTA = {
+    "quotaMetric": "generativelanguage.googleapis.com/generate_requests_per_model_per_day",
+    "quotaId": "GenerateRequestsPerDayPerProjectPerModel",
+}
 
 
 class Gemini(Dialect):
     name = "gemini"
     whole_arguments_are_text = False
+    oddities = frozenset()  # Google's SDK takes a comment for the start of an error
+    troubles: ClassVar[Mapping[Trouble, tuple[str | None, str]]] = {
+        "context-overflow": (
+            None,
+            "The input token count (1200000) exceeds the maximum number of tokens allowed "
+            "(1048576).",
+        ),
+        "quota": (
+            None,
+            "You exceeded your current quota, please check your plan and billing details.",
+        ),
+    }
+
+    def __init__(self) -> None:
+        self._signatures = Signatures()
 
     def serves(self, path: str) -> bool:
         return path in BARE_PATHS or _METHOD.search(unquote(path)) is not None
@@ -45,7 +69,12 @@ class Gemini(Dialect):
         items = items_of(listed(body["contents"]))
         if system := field(body, "systemInstruction"):
             items.insert(0, Text("system", "".join(map(text_in, listed(system["parts"])))))
-        tools, must_call = _choose_tools(_functions(body), field(body, "toolConfig") or {})
+        if always_thinks := demands_signatures(body["model"]):
+            self._signatures.check(listed(body["contents"]))
+        calling = field(field(body, "toolConfig") or {}, "functionCallingConfig") or {}
+        mode = (calling.get("mode") or "AUTO").upper()
+        tools, must_call = _choose_tools(_functions(body), calling, mode)
+        thinking = _thinking_config(body)
         return Request(
             model=body["model"],
             items=tuple(items),
@@ -55,21 +84,34 @@ class Gemini(Dialect):
             output_schema=_output_schema(field(body, "generationConfig") or {}),
             calls_arrive_whole=True,
             body=body,
+            strict_tools=frozenset(tools if mode in ("ANY", "VALIDATED") else ()),
+            thinks=always_thinks or (bool(thinking) and field(thinking, "thinkingBudget") != 0),
         )
 
     def whole(self, request: Request, reply: Reply) -> Json:
         text = _text(request, reply)
-        return _chunk(request, reply, ([{"text": text}] if text else []) + _calls(reply), last=True)
+        parts = _thoughts(request, reply) + ([{"text": text}] if text else [])
+        return _chunk(request, reply, parts + self._calls(request, reply), last=True)
 
-    def stream(self, request: Request, reply: Reply, *, finished: bool = True) -> bytes:
-        groups: list[list[Json]] = [[{"text": p}] for p in dialect.deltas(_text(request, reply))]
+    def _calls(self, request: Request, reply: Reply) -> list[Json]:
+        parts: list[Json] = [
+            {"functionCall": {"id": call.id, "name": call.name, "args": json.loads(call.arguments)}}
+            for call in reply.calls
+        ]
+        if parts and request.thinks:
+            parts[0] = self._signatures.sign(parts[0])
+        return parts
+
+    def _events(self, request: Request, reply: Reply, finished: bool) -> list[bytes]:
+        groups = [[part] for part in _thoughts(request, reply)]
+        groups += [[{"text": piece}] for piece in dialect.deltas(_text(request, reply))]
         if reply.calls or not groups:
-            groups.append(_calls(reply))
+            groups.append(self._calls(request, reply))
         # No event closes the stream: the finish reason rides on the last of the content.
-        return b"".join(
+        return [
             dialect.event(_chunk(request, reply, parts, last=finished and parts is groups[-1]))
             for parts in groups
-        )
+        ]
 
     def _read(self, documents: list[Json]) -> Reply | None:
         candidates = [
@@ -97,12 +139,16 @@ class Gemini(Dialect):
         return {"error": {"code": status, "message": message, "status": name}}
 
     def failure(
-        self, status: int, message: str, retry_after: int | None
+        self, status: int, message: str, retry_after: int | None, trouble: Trouble | None = None
     ) -> tuple[Json, list[tuple[str, str]]]:
-        body = self.error(status, message)
+        body, _ = super().failure(status, message, None, trouble)
+        details: list[Json] = []
+        if trouble == "quota":
+            details.append({"@type": f"{_RPC}.QuotaFailure", "violations": [_DAILY_QUOTA]})
         if retry_after is not None:
-            kind = "type.googleapis.com/google.rpc.RetryInfo"
-            body["error"]["details"] = [{"@type": kind, "retryDelay": f"{retry_after}s"}]
+            details.append({"@type": f"{_RPC}.RetryInfo", "retryDelay": f"{retry_after}s"})
+        if details:
+            body["error"]["details"] = details
         return body, []
 
     def error_event(self, message: str) -> bytes:
@@ -123,9 +169,9 @@ def _functions(body: Json) -> dict[str, Json]:
     return functions
 
 
-def _choose_tools(functions: dict[str, Json], config: Json) -> tuple[dict[str, Json], bool]:
-    calling = field(config, "functionCallingConfig") or {}
-    mode = (calling.get("mode") or "AUTO").upper()
+def _choose_tools(
+    functions: dict[str, Json], calling: Json, mode: str
+) -> tuple[dict[str, Json], bool]:
     if mode not in ("MODE_UNSPECIFIED", "AUTO", "ANY", "NONE", "VALIDATED"):
         raise Rejection(f"`{mode}` is not a function calling mode")
     if allowed := field(calling, "allowedFunctionNames"):
@@ -157,24 +203,30 @@ def _schema(holder: Json, own_key: str, json_key: str) -> Json | None:
 
 
 def _text(request: Request, reply: Reply) -> str:
+    if reply.refusal == "model":
+        return ""  # its words are in `finishMessage`
     is_enum = field(field(request.body, "generationConfig") or {}, "responseMimeType") == _ENUM
     return reply.text.strip('"') if is_enum else reply.text
 
 
-def _calls(reply: Reply) -> list[Json]:
-    return [
-        {"functionCall": {"id": call.id, "name": call.name, "args": json.loads(call.arguments)}}
-        for call in reply.calls
-    ]
+def _thinking_config(body: Json) -> Json:
+    return dict(field(field(body, "generationConfig") or {}, "thinkingConfig") or {})
+
+
+def _thoughts(request: Request, reply: Reply) -> list[Json]:
+    is_shown = request.thinks and field(_thinking_config(request.body), "includeThoughts")
+    has_any = is_shown and reply.items and not reply.refusal
+    return [{"text": THOUGHT, "thought": True}] if has_any else []
 
 
 def _chunk(request: Request, reply: Reply, parts: list[Json], *, last: bool) -> Json:
-    content = {"role": "model", "parts": parts} if parts else {"role": "model"}
-    candidate: Json = {"content": content, "index": 0}
+    candidate: Json = {"index": 0}
+    if parts or not reply.refusal:
+        candidate["content"] = {"role": "model", "parts": parts} if parts else {"role": "model"}
     read, written = dialect.token_counts(request, reply)
     usage = {"promptTokenCount": read, "totalTokenCount": read}
     if last:
-        candidate["finishReason"] = _finish_reason(reply)
+        candidate |= _ending(reply)
         usage |= {"candidatesTokenCount": written, "totalTokenCount": read + written}
     return {
         "candidates": [candidate],
@@ -184,7 +236,12 @@ def _chunk(request: Request, reply: Reply, parts: list[Json], *, last: bool) -> 
     }
 
 
-def _finish_reason(reply: Reply) -> str:
+def _ending(reply: Reply) -> Json:
+    if reply.refusal == "model":
+        return {"finishReason": "PROHIBITED_CONTENT", "finishMessage": reply.text}
+    if reply.refusal == "filter":
+        rating = {"category": "HARM_CATEGORY_DANGEROUS_CONTENT", "probability": "HIGH"}
+        return {"finishReason": "SAFETY", "safetyRatings": [rating | {"blocked": True}]}
     if reply.call_withheld:
-        return "MALFORMED_FUNCTION_CALL"
-    return "MAX_TOKENS" if reply.out_of_tokens else "STOP"
+        return {"finishReason": "MALFORMED_FUNCTION_CALL"}
+    return {"finishReason": "MAX_TOKENS" if reply.out_of_tokens else "STOP"}

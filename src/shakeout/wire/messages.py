@@ -1,14 +1,26 @@
 """Anthropic Messages, with server-side threads."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import ClassVar
 
 from pydantic_core import from_json
 
 from shakeout.wire import dialect
-from shakeout.wire.conversation import Call, Item, Json, Rejection, Reply, Request, Result, Text
-from shakeout.wire.dialect import Dialect, string
+from shakeout.wire.conversation import (
+    Call,
+    Item,
+    Json,
+    Rejection,
+    Reply,
+    Request,
+    Result,
+    Text,
+    Trouble,
+)
+from shakeout.wire.dialect import SIGNATURE, THOUGHT, Dialect, string
+from shakeout.wire.messages_rules import SIGNATURE_OF_OMITTED, blocks_of, check_history
 
 _ERROR_TYPES = {400: "invalid_request_error", 404: "not_found_error", 429: "rate_limit_error"}
 
@@ -18,19 +30,24 @@ class Messages(Dialect):
     path = "/messages"
     call_id_prefix = "toolu_"
     whole_arguments_are_text = False
+    troubles: ClassVar[Mapping[Trouble, tuple[str | None, str]]] = {
+        "context-overflow": (None, "prompt is too long: 204800 tokens > 200000 maximum"),
+        "quota": (
+            "enforced_spend_limit_reached",
+            "Your organization has reached its monthly API usage limit.",
+        ),
+    }
 
     def __init__(self) -> None:
         self._threads: dict[str, Request] = {}  # by the id of the reply that ends them
         self._continued: set[str] = set()
+        self._after_thinking: set[str] = set()  # ids of calls
 
     def _parse(self, body: Json) -> Request:
         if not isinstance(body["max_tokens"], int):
             raise Rejection("`max_tokens` must be an integer")
         messages = body["messages"]
-        for message in messages:
-            is_prefill = message is messages[-1] and message["role"] == "assistant"
-            if not message["content"] and not is_prefill:
-                raise Rejection("a message must not have empty `content`")
+        check_history(body, self._after_thinking)
         items = tuple(item for message in messages for item in _items(message))
         if earlier := self._thread_of(body):
             # A continuation leaves out the system prompt and the tools as well as the history.
@@ -40,12 +57,14 @@ class Messages(Dialect):
             raise Rejection("`messages` must not be empty")
         elif body.get("system"):
             items = (Text("system", dialect.text_of(body["system"])), *items)
-        own = [tool for tool in body.get("tools") or () if "input_schema" in tool]
+        offered = body.get("tools") or ()
+        own = [tool for tool in offered if "input_schema" in tool]
         choice = body.get("tool_choice") or {}
         tools, must_call = dialect.choose_tools(
             {string(each, "name"): dialect.schema_in(each, "input_schema") for each in own},
             mode=choice.get("type", "auto"),
             forced=choice.get("name"),
+            others=[tool.get("name") for tool in offered],
         )
         output = (body.get("output_config") or {}).get("format") or body.get("output_format")
         return Request(
@@ -56,6 +75,8 @@ class Messages(Dialect):
             must_call=must_call,
             output_schema=dialect.schema_in(output, "schema") if output else None,
             body=body,
+            strict_tools=frozenset(each["name"] for each in own if each.get("strict")),
+            thinks=(body.get("thinking") or {}).get("type") in ("enabled", "adaptive"),
         )
 
     def _thread_of(self, body: Json) -> Request | None:
@@ -77,7 +98,8 @@ class Messages(Dialect):
 
     def whole(self, request: Request, reply: Reply) -> Json:
         read, written = dialect.token_counts(request, reply)
-        content: list[Json] = [{"type": "text", "text": reply.text}] if reply.text else []
+        content = self._thinking(request, reply)
+        content += [{"type": "text", "text": reply.text}] if reply.text else []
         content += [_tool_use(call, _complete_fields(call.arguments)) for call in reply.calls]
         return {
             "id": f"msg_{reply.id}",
@@ -85,26 +107,32 @@ class Messages(Dialect):
             "role": "assistant",
             "model": request.model,
             "content": content,
-            "stop_reason": _stop_reason(reply),
-            "stop_sequence": None,
+            **_ending(reply),
             "usage": {"input_tokens": read, "output_tokens": written},
         }
 
-    def stream(self, request: Request, reply: Reply, *, finished: bool = True) -> bytes:
+    def _thinking(self, request: Request, reply: Reply) -> list[Json]:
+        if not request.thinks or not reply.items or reply.refusal:
+            return []
+        self._after_thinking.update(call.id for call in reply.calls)
+        is_omitted = request.body["thinking"].get("display") == "omitted"
+        text, signature = ("", SIGNATURE_OF_OMITTED) if is_omitted else (THOUGHT, SIGNATURE)
+        return [{"type": "thinking", "thinking": text, "signature": signature}]
+
+    def _events(self, request: Request, reply: Reply, finished: bool) -> list[bytes]:
         opening = self.whole(request, Reply(reply.id)) | {"stop_reason": None}
         events: list[Json] = [{"type": "message_start", "message": opening}, {"type": "ping"}]
         closing: list[Json] = []
-        for index, item in enumerate(reply.items):
-            block, pieces = _block(item)
+        blocks = [*map(_thinking_block, self._thinking(request, reply)), *map(_block, reply.items)]
+        for index, (block, pieces) in enumerate(blocks):
             events += closing
             events.append({"type": "content_block_start", "index": index, "content_block": block})
             events += [{"type": "content_block_delta", "index": index, "delta": p} for p in pieces]
             closing = [{"type": "content_block_stop", "index": index}]
         if finished:
-            delta = {"stop_reason": _stop_reason(reply), "stop_sequence": None}
             usage = {"output_tokens": dialect.token_counts(request, reply)[1]}
             events += closing
-            events.append({"type": "message_delta", "delta": delta, "usage": usage})
+            events.append({"type": "message_delta", "delta": _ending(reply), "usage": usage})
             events.append({"type": "message_stop"})
         return dialect.named_events(events)
 
@@ -128,7 +156,7 @@ class Messages(Dialect):
 
     def error_event(self, message: str) -> bytes:
         error = {"type": "overloaded_error", "message": message}
-        return dialect.named_events([{"type": "error", "error": error}])
+        return dialect.event({"type": "error", "error": error}, "error")
 
 
 def _assembled(events: list[Json]) -> Json:
@@ -158,8 +186,8 @@ def _previous_id(body: Json) -> str | None:
 
 
 def _items(message: Json) -> Iterator[Item]:
-    role, content = dialect.role_of(message), message["content"]
-    for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+    role = dialect.role_of(message)
+    for block in blocks_of(message["content"]):
         if block["type"] == "text":
             yield Text(role, string(block, "text"))
         elif block["type"] == "tool_use":
@@ -193,5 +221,16 @@ def _block(item: Item) -> tuple[Json, list[Json]]:
     return {"type": "text", "text": ""}, [{"type": "text_delta", "text": p} for p in pieces]
 
 
-def _stop_reason(reply: Reply) -> str:
-    return "max_tokens" if reply.out_of_tokens else "tool_use" if reply.calls else "end_turn"
+def _thinking_block(block: Json) -> tuple[Json, list[Json]]:
+    pieces = [{"type": "thinking_delta", "thinking": p} for p in dialect.deltas(block["thinking"])]
+    signed = {"type": "signature_delta", "signature": block["signature"]}
+    return block | {"thinking": "", "signature": ""}, [*pieces, signed]
+
+
+def _ending(reply: Reply) -> Json:
+    if reply.refusal:
+        category = "general_harms" if reply.refusal == "filter" else None
+        details = {"type": "refusal", "category": category, "explanation": None}
+        return {"stop_reason": "refusal", "stop_sequence": None, "stop_details": details}
+    reason = "max_tokens" if reply.out_of_tokens else "tool_use" if reply.calls else "end_turn"
+    return {"stop_reason": reason, "stop_sequence": None}

@@ -1,36 +1,70 @@
 """OpenAI Responses, with `previous_response_id`, conversations and item references."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import ClassVar
 
 from shakeout.wire import dialect
-from shakeout.wire.conversation import Call, Item, Json, Rejection, Reply, Request, Result, Text
+from shakeout.wire.chat import OUT_OF_QUOTA
+from shakeout.wire.conversation import (
+    Call,
+    Item,
+    Json,
+    Rejection,
+    Reply,
+    Request,
+    Result,
+    Text,
+    Trouble,
+)
 from shakeout.wire.dialect import Dialect, string
+from shakeout.wire.responses_reasoning import (
+    SentReasoning,
+    asks_for_reasoning,
+    reasoning_events,
+    reasoning_for,
+)
 
 
 class Responses(Dialect):
     name = "responses"
     path = "/responses"
     results_are_adjacent = False
+    troubles: ClassVar[Mapping[Trouble, tuple[str | None, str]]] = {
+        "context-overflow": (
+            "context_length_exceeded",
+            "Your input exceeds the context window of this model. "
+            "Please adjust your input and try again.",
+        ),
+        "quota": OUT_OF_QUOTA,
+    }
 
     def __init__(self) -> None:
         self._histories: dict[str, tuple[Item, ...]] = {}  # by response or conversation id
         self._outputs: dict[str, Json] = {}  # by item id
+        self._reasoning = SentReasoning()
 
     def _parse(self, body: Json) -> Request:
         given = body.get("input") or ()
         if isinstance(given, str):
             given = [{"role": "user", "content": given}]
-        items = (*self._earlier(body), *self._items(given))
+        earlier = self._earlier(body)
+        self._reasoning.check(given, self._outputs, is_whole=not earlier)
+        items = (*earlier, *self._items(given))
         if body.get("instructions"):
             items = (Text("system", string(body, "instructions")), *items)
         if not items and not body.get("prompt"):
             raise Rejection("`input` is required")
-        functions = [tool for tool in body.get("tools") or () if tool["type"] == "function"]
+        offered = body.get("tools") or ()
+        functions = [tool for tool in offered if tool["type"] == "function"]
         choice = body.get("tool_choice") or "auto"
         tools, must_call = dialect.choose_tools(
             {string(each, "name"): dialect.schema_in(each, "parameters") for each in functions},
             mode=choice if isinstance(choice, str) else choice.get("mode", "auto"),
-            forced=None if isinstance(choice, str) else choice.get("name"),
+            # An MCP server's tools are not listed in the request.
+            forced=None
+            if isinstance(choice, str) or "server_label" in choice
+            else choice.get("name"),
+            others=[each.get("name") for tool in offered for each in tool.get("tools") or [tool]],
         )
         output = (body.get("text") or {}).get("format") or {}
         wants_json = output.get("type") in ("json_schema", "json_object")
@@ -42,6 +76,9 @@ class Responses(Dialect):
             must_call=must_call,
             output_schema=dialect.schema_in(output, "schema") if wants_json else None,
             body=body,
+            # Here a tool is strict unless it says otherwise.
+            strict_tools=frozenset(f["name"] for f in functions if f.get("strict") is not False),
+            thinks=asks_for_reasoning(body),
         )
 
     def _earlier(self, body: Json) -> tuple[Item, ...]:
@@ -71,7 +108,7 @@ class Responses(Dialect):
         kept = request.items[1:] if request.body.get("instructions") else request.items
         if request.body.get("store") is not False:
             self._histories[f"resp_{reply.id}"] = kept + reply.items
-            self._outputs |= {item["id"]: item for item in _output(reply)}
+            self._outputs |= {item["id"]: item for item in _output(request, reply)}
         if finished and (conversation := _conversation_id(request.body)):
             self._histories[conversation] = kept + reply.items
 
@@ -79,8 +116,8 @@ class Responses(Dialect):
         read, written = dialect.token_counts(request, reply)
         return _opening(request, reply) | {
             "status": _status(reply),
-            "incomplete_details": {"reason": "max_output_tokens"} if reply.out_of_tokens else None,
-            "output": _output(reply),
+            "incomplete_details": {"reason": why} if (why := _why_incomplete(reply)) else None,
+            "output": self._sent(request, reply),
             "usage": {
                 "input_tokens": read,
                 "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
@@ -90,16 +127,19 @@ class Responses(Dialect):
             },
         }
 
-    def stream(self, request: Request, reply: Reply, *, finished: bool = True) -> bytes:
+    def _sent(self, request: Request, reply: Reply) -> list[Json]:
+        self._reasoning.note(output := _output(request, reply))
+        return output
+
+    def _events(self, request: Request, reply: Reply, finished: bool) -> list[bytes]:
         opening = _opening(request, reply)
         events: list[Json] = [
             {"type": "response.created", "response": opening},
             {"type": "response.in_progress", "response": opening},
         ]
         closing: list[Json] = []
-        for index, item in enumerate(_output(reply)):
-            item_events = _text_events if item["type"] == "message" else _call_events
-            content, ending = item_events(item, {"output_index": index})
+        for index, item in enumerate(self._sent(request, reply)):
+            content, ending = _EVENTS_OF[item["type"]](item, {"output_index": index})
             events += closing + content
             closing = [
                 *ending,
@@ -134,8 +174,14 @@ def _conversation_id(body: Json) -> str | None:
     return string(conversation, "id") if isinstance(conversation, dict) else conversation
 
 
+def _why_incomplete(reply: Reply) -> str | None:
+    if reply.refusal == "filter":
+        return "content_filter"
+    return "max_output_tokens" if reply.out_of_tokens else None
+
+
 def _status(reply: Reply) -> str:
-    return "incomplete" if reply.out_of_tokens else "completed"
+    return "incomplete" if _why_incomplete(reply) else "completed"
 
 
 def _opening(request: Request, reply: Reply) -> Json:
@@ -155,10 +201,12 @@ def _opening(request: Request, reply: Reply) -> Json:
     }
 
 
-def _output(reply: Reply) -> list[Json]:
+def _output(request: Request, reply: Reply) -> list[Json]:
     items: list[Json] = []
     if reply.text or not reply.calls:
-        content = [{"type": "output_text", "text": reply.text, "annotations": []}]
+        content: list[Json] = [{"type": "output_text", "text": reply.text, "annotations": []}]
+        if reply.refusal == "model":
+            content = [{"type": "refusal", "refusal": reply.text}]
         items.append(
             {"type": "message", "id": f"msg_{reply.id}", "role": "assistant", "content": content}
         )
@@ -174,7 +222,7 @@ def _output(reply: Reply) -> list[Json]:
     ]
     for item in items:
         item["status"] = _status(reply) if item is items[-1] else "completed"
-    return items
+    return reasoning_for(request, reply) + items
 
 
 def _added(item: Json, place: Json, **empty: object) -> Json:
@@ -184,17 +232,19 @@ def _added(item: Json, place: Json, **empty: object) -> Json:
 
 def _text_events(item: Json, place: Json) -> tuple[list[Json], list[Json]]:
     part = item["content"][0]
+    kind = part["type"]
+    key, more = ("refusal", {}) if kind == "refusal" else ("text", {"logprobs": list[Json]()})
     within = place | {"item_id": item["id"], "content_index": 0}
     content = [
         _added(item, place, content=[]),
-        {"type": "response.content_part.added", "part": part | {"text": ""}, **within},
+        {"type": "response.content_part.added", "part": part | {key: ""}, **within},
     ]
     content += [
-        {"type": "response.output_text.delta", "delta": piece, "logprobs": [], **within}
-        for piece in dialect.deltas(part["text"])
+        {"type": f"response.{kind}.delta", "delta": piece, **more, **within}
+        for piece in dialect.deltas(part[key])
     ]
     return content, [
-        {"type": "response.output_text.done", "text": part["text"], "logprobs": [], **within},
+        {"type": f"response.{kind}.done", key: part[key], **more, **within},
         {"type": "response.content_part.done", "part": part, **within},
     ]
 
@@ -208,3 +258,6 @@ def _call_events(item: Json, place: Json) -> tuple[list[Json], list[Json]]:
     ]
     done = {"type": "response.function_call_arguments.done", "arguments": item["arguments"]}
     return content, [done | {"name": item["name"], **within}]
+
+
+_EVENTS_OF = {"message": _text_events, "function_call": _call_events, "reasoning": reasoning_events}
