@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from shakeout.guard.classifier import reason_of
 from shakeout.guard.errors import BadReplyError, RetryExhaustedError, WillRetryError
-from shakeout.guard.hints import retry_after
+from shakeout.guard.hints import is_permanent, retry_after
 from shakeout.guard.policy import Decision, Switch
 
 if TYPE_CHECKING:
@@ -199,7 +199,9 @@ class ModelCall:
             decision = retry.should_retry(attempt) or _ACCEPT
             if not isinstance(decision, Decision):
                 raise TypeError(f"`should_retry` must return a Decision or None, not {decision!r}")
-        elif error is not None and (retry.retry_if is None or retry.retry_if(error)):
+        elif error is not None and (
+            retry.retry_if(error) if retry.retry_if is not None else not is_permanent(error)
+        ):
             decision = _AGAIN
         else:
             decision = _ACCEPT

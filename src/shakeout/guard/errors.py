@@ -9,7 +9,16 @@ if TYPE_CHECKING:
     from shakeout.guard.tracker import Failure
 
 Flaw = Literal[
-    "unfinished", "token-limit", "filtered", "empty", "bad-arguments", "repeated-call", "rejected"
+    "unfinished",
+    "token-limit",
+    "filtered",
+    "empty",
+    "bad-arguments",
+    "repeated-call",
+    "rejected",
+    "refused",
+    "unknown-tool",
+    "wrong-arguments",
 ]
 
 

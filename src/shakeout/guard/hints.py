@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from shakeout.guard.classifier import fields_of
 from shakeout.guard.errors import BadReplyError
 
 _DEEPEST_CAUSE = 8
@@ -15,21 +16,73 @@ _LASTING = frozenset(
         "authentication_error",
         "permission_error",
         "not_found_error",
-        "insufficient_quota",
-        "context_length_exceeded",
     )
 )
+_PERMANENT_CODES = frozenset(
+    (
+        "context_length_exceeded",
+        "content_filter",
+        "insufficient_quota",
+        "billing_error",
+        "billing_hard_limit_reached",
+        "credit_balance_exhausted",
+        "enforced_spend_limit_reached",
+        "organization_spend_limit_exceeded",
+        "organization_usage_limit_exceeded",
+        "project_spend_limit_exceeded",
+        # A discarded reply uses up its thread. Given this error, the SDK sends the whole history.
+        "thread_already_continued",
+    )
+)
+# By name, so that no framework is imported to rule it out.
+_PERMANENT_CLASSES = frozenset(
+    (
+        "ContentFilterError",
+        "ContentFilterFinishReasonError",
+        "ContextOverflowError",
+        "ContextWindowExceededError",
+        "ModelContextWindowExceededError",
+        "ModelQuotaExceededError",
+        "ModelRefusalError",
+        "OpenAIRefusalError",
+    )
+)
+# Where the provider gives no code, or a framework keeps none.
+_PERMANENT_WORDS = (
+    "prompt is too long",
+    "maximum context length",
+    "exceeds the context window",
+    "exceeds the maximum number of tokens allowed",
+    "credit balance is too low",
+    "PerDayPerProject",  # Gemini's daily quota
+    "reason='content_filter'",  # a whole reply of Responses, in the OpenAI Agents SDK
+)
+
+
+def is_permanent(error: Exception) -> bool:
+    """A refusal, a content filter, an exhausted quota, or a context that is too long."""
+    for each in _chain(error):
+        if isinstance(each, BadReplyError):
+            return each.flaw in ("filtered", "refused")
+        if (
+            _PERMANENT_CODES & _codes(each)
+            or any(kind.__name__ in _PERMANENT_CLASSES for kind in type(each).__mro__)
+            or any(words in str(each) for words in _PERMANENT_WORDS)
+        ):
+            return True
+    return False
 
 
 def is_transient(error: Exception) -> bool:
     """A `retry_if` that turns down what would only fail again, such as a bad key or request."""
+    if is_permanent(error):
+        return False
     for each in _chain(error):
         if isinstance(each, BadReplyError):
-            return each.flaw != "filtered"
+            return True
         if (hint := _headers(each).get("x-should-retry")) in ("true", "false"):
             return hint == "true"
-        kinds = (getattr(each, name, None) for name in ("type", "code", "provider_error_code"))
-        if any(isinstance(kind, str) and kind in _LASTING for kind in kinds):
+        if _LASTING & _codes(each):
             return False
         status = getattr(each, "status_code", None) or getattr(each, "code", None)
         if isinstance(status, int) and 400 <= status < 600:
@@ -37,8 +90,10 @@ def is_transient(error: Exception) -> bool:
     return not isinstance(error, TypeError | AttributeError | NotImplementedError)
 
 
-def retry_after(error: Exception) -> float:
-    """The seconds that the provider asked us to wait, or 0."""
+def retry_after(error: object) -> float:
+    """The seconds that an error, or a tool's failure, asks us to wait, or 0."""
+    if not isinstance(error, BaseException):
+        return _number((fields_of(error) or {}).get("retry_after"))
     for each in _chain(error):
         headers = _headers(each)
         hints = (
@@ -59,6 +114,14 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
+def _codes(error: BaseException) -> set[str]:
+    codes = [getattr(error, name, None) for name in ("type", "code", "provider_error_code")]
+    detail = getattr(error, "body", None)
+    for key in ("error", "details", "error_code"):  # where Anthropic puts it
+        detail = detail.get(key) if isinstance(detail, Mapping) else None
+    return {each for each in (*codes, detail) if isinstance(each, str)}
+
+
 def _headers(error: BaseException) -> Mapping[str, str]:
     for holder in (error, getattr(error, "response", None)):
         if items := getattr(getattr(holder, "headers", None), "items", None):
@@ -67,7 +130,7 @@ def _headers(error: BaseException) -> Mapping[str, str]:
 
 
 def _number(value: Any) -> float:
-    with suppress(TypeError, ValueError):
+    with suppress(TypeError, ValueError, OverflowError):
         return 0.0 if math.isnan(number := float(value)) else max(number, 0.0)
     return 0.0
 

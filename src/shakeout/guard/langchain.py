@@ -76,12 +76,14 @@ class Guard(AgentMiddleware[Any, Any, Any]):
         return _accept(request, run, call, response)
 
     def wrap_tool_call(self, request: Any, handler: Callable[..., Any]) -> Any:
-        with _ToolCall(self._run_of(request.state), request) as call:
+        with _ToolCall(run := self._run_of(request.state), request) as call:
+            run.wait_for_tool(request.tool_call["name"])
             call.response = handler(call.request)
         return call.settle()
 
     async def awrap_tool_call(self, request: Any, handler: Callable[..., Any]) -> Any:
-        with _ToolCall(self._run_of(request.state), request) as call:
+        with _ToolCall(run := self._run_of(request.state), request) as call:
+            await run.await_tool(request.tool_call["name"])
             call.response = await handler(call.request)
         return call.settle()
 

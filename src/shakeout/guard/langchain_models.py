@@ -57,18 +57,26 @@ class Reading:
         finish = (metadata.get("incomplete_details") or {}).get("reason") or next(
             (metadata[key] for key in _FINISH_KEYS if metadata.get(key)), None
         )
+        if metadata.get("normalized_finish_reason") == "refusal":
+            finish = "refusal"  # all that a stream of Chat Completions keeps of one
         if finish is None and metadata.get("model_provider") not in _ALWAYS_SAY_WHY:
             finish = "stop"
         calls = [Call(each["id"] or "", each["name"], each["args"]) for each in message.tool_calls]
         calls += (Call("", each["name"] or "", False) for each in message.invalid_tool_calls)
         calls += (Call("", each.name, each.arguments) for each in self._arguments.values())
         content, extra = message.content, message.additional_kwargs
-        has_more = bool(extra.get("refusal") or extra.get("audio")) or any(
-            isinstance(block, dict) and block.get("type") not in _THOUGHTS
-            for block in (() if isinstance(content, str) else content)
+        blocks = (
+            [each for each in content if isinstance(each, dict)] if type(content) is list else []
         )
+        has_more = bool(extra.get("audio")) or any(b.get("type") not in _THOUGHTS for b in blocks)
+        refusal = extra.get("refusal") or "".join(map(_refusal_in, blocks))
         text = content if isinstance(content, str) else message.text
-        return Reply(finish and str(finish), text, calls, has_more)
+        return Reply(finish and str(finish), text, calls, has_more, refusal)
+
+
+def _refusal_in(block: dict[str, Any]) -> str:
+    inner = block.get("value") if block.get("type") == "non_standard" else block
+    return str(inner.get("refusal") or "") if isinstance(inner, dict) else ""
 
 
 class _Listener(BaseCallbackHandler):

@@ -168,6 +168,7 @@ class _Guards:
             token = _failures.set(failures)
             try:
                 with InTool(run):
+                    await run.await_tool(tool.name)
                     result = await invoke(context, arguments)
             except asyncio.CancelledError:  # how the SDK enforces a tool's timeout
                 run.record(*about, TimeoutError("it timed out, or was cancelled"))

@@ -38,7 +38,7 @@ class Retry:
 
     max_retries: int = 0
     _: KW_ONLY
-    retry_if: Callable[[Exception], bool] | None = None  # by default, every error
+    retry_if: Callable[[Exception], bool] | None = None  # by default, all but permanent errors
     should_retry: "Callable[[Attempt], Decision | None] | None" = None  # replaces `retry_if`
     backoff: Callable[[int], float] = default_backoff
     max_retry_after: float = 60.0  # a provider that asks for a longer wait is not retried

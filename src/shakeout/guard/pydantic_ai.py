@@ -106,6 +106,7 @@ class Guard(AbstractCapability[Any]):
         self._run.raise_if_cancelled()
         try:
             with InTool(self._run):
+                await self._run.await_tool(call.tool_name)
                 result = await handler(args)
         except (*_PAUSES, *_STOPS):
             raise
@@ -229,6 +230,10 @@ class _GuardedModel(WrapperModel):
     def _check(self, attempt: OpenAttempt, model: Model) -> None:
         response: ModelResponse = attempt.output
         reply = Reply("pause_turn" if response.state == "suspended" else _finish(response, model))
+        details = response.provider_details or {}
+        # The framework calls a refusal a content filter.
+        if details.get("refusal") or details.get("finish_reason") == "refusal":
+            reply.finish, reply.refusal = "refusal", str(details.get("refusal") or "")
         for part in response.parts:
             if isinstance(part, TextPart):
                 reply.text += part.content

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from shakeout.guard.arguments import Offer
 from shakeout.guard.errors import BadReplyError
 
 _AT_LIMIT = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
@@ -26,35 +27,44 @@ class Reply:
     finish: str | None = None  # the provider's own word for why it stopped
     text: str = ""
     calls: list[Call] = field(default_factory=list)
-    has_more: bool = False  # content of another kind, such as an image or a refusal
+    has_more: bool = False  # content of another kind, such as an image
+    refusal: str = ""  # the model's words, where the API keeps them apart from its text
+    id: str = ""  # where a later request may continue from it
 
 
-def check(reply: Reply, tolerated: Collection[str] = ()) -> None:
-    for error in _flaws(reply):
+def check(reply: Reply, tolerated: Collection[str] = (), offer: Offer | None = None) -> None:
+    """`offer` is for a caller that has no framework to hold the calls against their tools."""
+    for error in _flaws(reply, offer):
         if error.flaw not in tolerated:
             raise error
 
 
-def _flaws(reply: Reply) -> Iterator[BadReplyError]:
+def _flaws(reply: Reply, offer: Offer | None) -> Iterator[BadReplyError]:
     finish = (reply.finish or "").lower()
     if finish in _SUSPENDED:
         return
+    is_refused = bool(reply.refusal) or finish == "refusal"
     if not finish:
         yield BadReplyError("unfinished", "the reply ended without a finish reason")
     elif finish in _BROKEN:
         yield BadReplyError("unfinished", f"the reply ended as `{finish}`")
     elif finish in _FILTERED:
         yield BadReplyError("filtered", "the provider's content filter stopped the reply")
-    elif finish in _AT_LIMIT:
+    elif is_refused:
+        words = (reply.refusal or reply.text).strip()
+        yield BadReplyError("refused", f"the model refused: {words or 'it gave no reason'}")
+    if finish in _AT_LIMIT:
         yield BadReplyError("token-limit", "the reply stopped at the token limit")
         if reply.calls:  # some providers close the JSON of a call that they cut short
             yield BadReplyError("bad-arguments", f"the call to {reply.calls[-1].name} is cut short")
-    if not (reply.calls or reply.has_more or reply.text.strip() or finish == "refusal"):
+    if not (reply.calls or reply.has_more or reply.text.strip() or is_refused):
         yield BadReplyError("empty", "the reply holds no text and no tool call")
     for index, call in enumerate(reply.calls):
-        if parsed_arguments(call.arguments) is None:
+        if (arguments := parsed_arguments(call.arguments)) is None:
             message = f"the arguments of the call to {call.name} are not a whole JSON object"
             yield BadReplyError("bad-arguments", message)
+        elif offer is not None:
+            yield from offer.flaws(call.name, arguments)
         if call.id and call in reply.calls[:index]:
             yield BadReplyError("repeated-call", f"the reply holds the call {call.id} twice")
 

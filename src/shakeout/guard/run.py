@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar, Unpack
 
 from shakeout.base.errors import suggest
+from shakeout.guard.arguments import check_annotations
 from shakeout.guard.attempts import OpenAttempt
 from shakeout.guard.classifier import reason_of
 from shakeout.guard.database import Database, Location
@@ -112,6 +113,7 @@ class Run:
         """
         form, read = _read(call)
         with _ToolCall(self._state, read) as running:
+            self._state.wait_for_tool(read.name)
             running.result = _invoke(read, tools)
         _refuse_async(running.result, f"{read.name} is async, so it needs `await run.aanswer(...)`")
         return _answered(form, running.settle())
@@ -119,6 +121,7 @@ class Run:
     async def aanswer(self, call: Any, tools: Tools) -> dict[str, Any]:
         form, read = _read(call)
         with _ToolCall(self._state, read) as running:
+            await self._state.await_tool(read.name)
             running.result = await _awaited(_invoke(read, tools))
         return _answered(form, running.settle())
 
@@ -137,6 +140,7 @@ class Run:
         @functools.wraps(tool)
         def run(*args: Any, **keywords: Any) -> Any:
             with begin(args, keywords) as running:
+                self._state.wait_for_tool(tool.__name__)
                 running.result = tool(*args, **keywords)
             _refuse_async(
                 running.result, f"{tool.__name__} gives an awaitable; make it `async def`"
@@ -146,6 +150,7 @@ class Run:
         @functools.wraps(tool)
         async def run_async(*args: Any, **keywords: Any) -> Any:
             with begin(args, keywords) as running:
+                await self._state.await_tool(tool.__name__)
                 running.result = await tool(*args, **keywords)
             return settled(running)
 
@@ -280,4 +285,5 @@ def _invoke(call: Call, tools: Tools) -> Any:
         raise LookupError(f"there is no tool `{call.name}`; {suggest(call.name, named)}")
     if (arguments := parsed_arguments(call.arguments)) is None:
         raise BadReplyError("bad-arguments", "the arguments are not a whole JSON object")
+    check_annotations(named[call.name], arguments)
     return named[call.name](**arguments)

@@ -8,8 +8,9 @@ import inspect
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, TypeVar
 
+from shakeout.guard.arguments import Offer
 from shakeout.guard.attempts import OpenAttempt
-from shakeout.guard.history import repair_history, steps_of
+from shakeout.guard.history import field, repair_history, steps_of
 from shakeout.guard.sdk_replies import Reader, reader_for
 from shakeout.guard.state import RunState
 
@@ -77,6 +78,7 @@ class _Exchange:
     """One request of the user's, through all of its attempts."""
 
     _reader: Reader
+    _offer: Offer
 
     def __init__(
         self, run: RunState, client: Any, options: Any, reader: type[Reader], is_stream: bool
@@ -103,6 +105,8 @@ class _Exchange:
         timeout = _shorter(own or client.timeout, attempt.timeout)
         update = {"json_data": body, "max_retries": 0, "timeout": timeout}
         options = self._options.model_copy(update=update)
+        earlier = self._run.thread_offers.get(field(body.get("thread"), "previous_message_id"))
+        self._offer = Offer({**body, **(options.extra_json or {})}, attempt.input, earlier)
         attempt.output = [] if self.is_stream else None
         return _unguarded(client).request(client, cast_to, options, **more)
 
@@ -120,9 +124,13 @@ class _Exchange:
                 return
             self._reader.whole(reply)
         for each in self._reader.replies:
-            self._run.check(attempt, each)
+            self._run.check(attempt, each, self._offer)
+        if self.is_stream:
+            self._reader.smooth(attempt.output)
 
     def accept(self, response: Any) -> Any:
+        if self._options.json_data.get("thread"):
+            self._run.thread_offers[self._reader.reply.id] = self._offer
         if isinstance(self.call.new_history, list) and hasattr(self, "_sent"):
             self._run.rewrite(self._sent, self.call.new_history)
         return response

@@ -28,6 +28,9 @@ class Reader(ABC):
     def chunk(self, chunk: Any) -> str:
         """Returns the text that it adds."""
 
+    def smooth(self, chunks: list[Any]) -> None:  # noqa: B027
+        """Take out of a whole stream the oddities that the caller's code may trip over."""
+
 
 class Chat(Reader):
     def __init__(self) -> None:
@@ -54,14 +57,27 @@ class Chat(Reader):
             if isinstance(text := field(message, "content"), str):
                 reply.text += text
                 added += "" if index else text
-            elif text or any(field(message, k) for k in ("refusal", "audio", "function_call")):
+            elif text or any(field(message, k) for k in ("audio", "function_call")):
                 reply.has_more = True
-            reply.has_more = reply.has_more or bool(field(message, "refusal"))
+            reply.refusal += field(message, "refusal") or ""
             for place, part in enumerate(field(message, "tool_calls") or ()):
                 # Some compatible servers give no index, and send each call in one piece.
                 key = place if whole else field(part, "index")
                 self._add(reply, (index, field(part, "id") if key is None else key), part)
         return added
+
+    def smooth(self, chunks: list[Any]) -> None:
+        places: dict[int, dict[int, int]] = {}  # of each choice's calls, by a gateway's index
+        for chunk in chunks:
+            if not field(chunk, "choices") and not field(chunk, "usage"):
+                blank = {"index": 0, "delta": {}, "finish_reason": None}
+                chunk.choices = type(chunk).construct(choices=[blank]).choices
+            for choice in field(chunk, "choices") or ():
+                known = places.setdefault(field(choice, "index") or 0, {})
+                for part in field(field(choice, "delta"), "tool_calls") or ():
+                    # The SDK's own `stream()` takes the index for a place in a list.
+                    if field(part, "index") is not None:
+                        part.index = known.setdefault(part.index, len(known))
 
     def _add(self, reply: Reply, key: object, part: Any) -> None:
         if field(part, "custom"):
@@ -95,7 +111,7 @@ class Responses(Reader):
             if kind == "message":
                 for part in field(item, "content") or ():
                     reply.text += field(part, "text") or ""
-                    reply.has_more = reply.has_more or bool(field(part, "refusal"))
+                    reply.refusal += field(part, "refusal") or ""
             elif read := read_call(item):
                 reply.calls.append(read[1])
             elif kind not in _THOUGHTS:
@@ -127,7 +143,7 @@ class Messages(Reader):
         self._stop_reason: str | None = None
 
     def whole(self, response: Any) -> None:
-        self.reply.finish = field(response, "stop_reason")
+        self.reply.id, self.reply.finish = field(response, "id"), field(response, "stop_reason")
         for block in field(response, "content") or ():
             self._start(block)
 

@@ -2,17 +2,20 @@
 
 import asyncio
 import json
+import math
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextvars import ContextVar, Token
-from typing import Any, Literal, TypedDict, TypeVar
+from typing import Any, Literal, TypedDict, TypeVar, get_args
 
 from shakeout.base.errors import suggest
+from shakeout.guard.arguments import Offer
 from shakeout.guard.attempts import Event, ModelCall, Observer, OpenAttempt
 from shakeout.guard.classifier import failure_reason, fields_of, is_denied, reason_of
 from shakeout.guard.database import Database
-from shakeout.guard.errors import RunCancelledError, RunFailedError, WillRetryError
+from shakeout.guard.errors import GuardError, RunCancelledError, RunFailedError, WillRetryError
+from shakeout.guard.hints import retry_after
 from shakeout.guard.history import Result, Step, unfinished_turns
 from shakeout.guard.outcomes import Kind, Outcome, digest, plain, read_json, without_secrets
 from shakeout.guard.policy import Failover, Retry, check_callbacks
@@ -23,7 +26,10 @@ Status = Literal["running", "paused", "cancelled", "failed", "completed"]
 Items = TypeVar("Items", bound=Sequence[Any])
 
 MAX_TURNS = 50
-_TOLERABLE = ("empty", "token-limit", "unfinished", "filtered")
+Tolerable = Literal[
+    "empty", "token-limit", "unfinished", "filtered", "refused", "unknown-tool", "wrong-arguments"
+]
+_TOLERABLE = get_args(Tolerable)
 
 current: ContextVar["RunState | None"] = ContextVar("guarded_run", default=None)
 
@@ -35,7 +41,7 @@ class Options(TypedDict, total=False):
     failover: Failover | None
     observer: Observer | None
     max_turns: int
-    tolerate: Collection[Literal["empty", "token-limit", "unfinished", "filtered"]]
+    tolerate: Collection[Tolerable]
     fallbacks: Fallbacks
     targets: Targets
     json_text: bool
@@ -95,6 +101,8 @@ class RunState:
         # When each failed model may be asked again. Holding it keeps its id from being reused.
         self.rests: dict[object, tuple[Any, float]] = {}
         self.answer_tools: Collection[str] = ()
+        self.thread_offers: dict[str, Offer] = {}  # by the id of the reply that ends each
+        self._tool_rests: dict[str, float] = {}  # when each tool's service may be asked again
         self._options, self._id, self._store = options, id, store
         self._expected: dict[str, dict[str, Any]] = {}
         self._events = self._turns = self._whole_items = 0
@@ -124,9 +132,26 @@ class RunState:
             raise RunFailedError(report, self.tracker.failures)
         return ModelCall(self, model, input, options, interrupts, announce)
 
-    def check(self, attempt: OpenAttempt, reply: Reply) -> None:
+    def check(self, attempt: OpenAttempt, reply: Reply, offer: Offer | None = None) -> None:
         attempt.text = reply.text
-        check(reply, self._options.get("tolerate", ()))
+        check(reply, self._options.get("tolerate", ()), offer)
+
+    def wait_for_tool(self, tool: str) -> None:
+        """A model calls a failed tool again at once, whatever its service has asked for."""
+        if seconds := self._rest_left(tool):
+            self.sleep(seconds)
+            self.raise_if_cancelled()
+
+    async def await_tool(self, tool: str) -> None:
+        if seconds := self._rest_left(tool):
+            await self.asleep(seconds)
+            self.raise_if_cancelled()
+
+    def _rest_left(self, tool: str) -> float:
+        seconds = self._tool_rests.get(tool, -math.inf) - time.monotonic()
+        if seconds > self.retry.max_retry_after:
+            raise GuardError(f"not run, as its service asked for {seconds:.0f} s more of rest")
+        return max(seconds, 0.0)
 
     def prepare(
         self,
@@ -188,6 +213,9 @@ class RunState:
         """Settle a call that ran in this process."""
         event = self._call_event(call_id, tool, arguments) | self._result_fields(result)
         with self._lock:
+            if "error" in event and (seconds := retry_after(event["detail"])):
+                until = time.monotonic() + seconds
+                self._tool_rests[tool] = max(until, self._tool_rests.get(tool, until))
             while not self._append(event):
                 self.catch_up()
             outcome = self.ledger[-1]
