@@ -56,9 +56,9 @@ async def shakeout_mix(options: LabOptions, rounds: int, *, count_warm_up: bool)
         began = began if count_warm_up else time.perf_counter()
         for index in range(rounds):
             for schedule, _, requests in MIX:
-                history = await lab.run(schedule, seed=str(index))
-                assert history.fired == schedule.faults
-                assert len(history.exchanges) == requests
+                log = await lab.run(schedule, seed=str(index))
+                assert log.fired == schedule.faults
+                assert len(log.attempts) == requests
         return (time.perf_counter() - began) / (rounds * len(MIX))
 
 
@@ -92,8 +92,8 @@ async def clean_trial(calls: int, jobs: int, trials: int) -> float:
         await lab.prepare()
         await asyncio.gather(*(lab.run(Schedule()) for _ in range(2 * jobs)))
         began = time.perf_counter()
-        histories = await asyncio.gather(*(lab.run(Schedule()) for _ in range(trials)))
-        assert all(len(each.exchanges) == calls for each in histories)
+        logs = await asyncio.gather(*(lab.run(Schedule()) for _ in range(trials)))
+        assert all(len(each.attempts) == calls for each in logs)
         return (time.perf_counter() - began) / trials
 
 

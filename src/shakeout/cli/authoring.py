@@ -11,7 +11,7 @@ from shakeout.base.errors import InputError
 from shakeout.cli.common import HELD, INCONCLUSIVE, INTERRUPTED, run_until_interrupted
 
 if TYPE_CHECKING:
-    from shakeout.explore.log.history import History
+    from shakeout.explore.log.log import Log
     from shakeout.explore.search.lab import Lab
     from shakeout.explore.stage.server import Handler
 
@@ -40,17 +40,17 @@ def note(text: str) -> None:
     say(console(stderr=True), text, "dim")
 
 
-def run_once(lab: "Lab", model: "Handler | None" = None) -> "History":
-    histories = []
+def run_once(lab: "Lab", model: "Handler | None" = None) -> "Log":
+    logs = []
 
     async def run() -> None:
         async with lab:
-            histories.append(await lab.run_once(model))
+            logs.append(await lab.run_once(model))
 
     if run_until_interrupted(run()):
         note("Interrupted; nothing was written.")
         raise typer.Exit(INTERRUPTED)
-    return histories[0]
+    return logs[0]
 
 
 def conclude(

@@ -57,7 +57,9 @@ def demo(
                 strict=name == "repaired",
             )
             for finding in result.findings if out is None else ():
-                finding.fixture = None  # it is about to be deleted
+                finding.fixture = finding.log = None  # they are about to be deleted
+                for trigger in finding.other_triggers:
+                    trigger.fixture = None
             show_exploration(to, result)
             to.print()
             if result.stopped_by == "interrupt":

@@ -2,6 +2,7 @@
 
 import os
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -47,8 +48,13 @@ def explore(
         int, typer.Option(min=1, max=8, metavar="N", help="Most faults in one trial.")
     ] = 2,
     max_trials: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Most runs of the agent.")
-    ] = 1000,
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="Most runs of the agent. [default: 1000, or as many as the single faults take]",
+        ),
+    ] = None,
     time_limit: Annotated[
         str | None,
         typer.Option("--time", metavar="SECONDS", help="Stop after this long: 90, 90s, 5m or 1h."),
@@ -86,6 +92,7 @@ def explore(
     """Try every fault at every call of an agent, and save what breaks it."""
     from shakeout.base.files import json_text
     from shakeout.explore.search.lab import LabOptions
+    from shakeout.explore.search.saved_findings import Archive
     from shakeout.explore.search.search import Bounds
     from shakeout.report.exploration import show_exploration
     from shakeout.report.style import console, say
@@ -97,7 +104,7 @@ def explore(
     )
     chosen = scenario_from(scenario or [], context.meta.get("command"))
     jobs = jobs or (default_jobs() if scheduler is None else _MOST_JOBS_ON_A_WORKER)
-    options = LabOptions(jobs, seed, cold, real_time, skip=[out / "chaos"])
+    options = LabOptions(jobs, seed, cold, real_time, skip=Archive.folders_in(out))
     say(console(stderr=True), SEAT_BELT, "dim")
     result = explore_and_save(
         chosen, options, bounds, out, strict=strict, partial=partial, scheduler=scheduler
@@ -125,7 +132,7 @@ def explore_and_save(
     from shakeout.base.files import ensure_writable, json_text, write_text
     from shakeout.explore.explain.result import ExploreResult
     from shakeout.explore.search.lab import Lab
-    from shakeout.explore.search.saved_findings import save_findings
+    from shakeout.explore.search.saved_findings import Archive
     from shakeout.explore.search.search import Search
     from shakeout.report.files import write_reports
     from shakeout.report.progress import TrialProgress
@@ -144,15 +151,21 @@ def explore_and_save(
 
         lab = ClusterLab(scenario, options, progress.note, scheduler)
 
-    async def search() -> None:
-        async with lab:
-            await Search(lab, bounds, result, progress.update).run()
+    def save_so_far() -> None:
+        """What a search that is killed outright leaves behind."""
+        unfinished = replace(result, stopped_by="interrupt", trials=lab.trials)
+        write_text(out / "result.json", json_text(unfinished.to_json()))
 
+    async def search() -> None:
+        archive = Archive(scenario, out, options.seed, lab.environment.redact)
+        async with lab:
+            await Search(lab, bounds, result, archive, progress.update, save_so_far).run()
+
+    save_so_far()
     with progress:
         if run_until_interrupted(search()):
             result.stopped_by = "interrupt"
     result.duration_ms = round((time.monotonic() - began) * 1000)
-    save_findings(result.findings, scenario, out, options.seed, lab.environment.redact)
     write_text(out / "result.json", json_text(result.to_json()))
     write_reports(result, out)
     return result

@@ -29,18 +29,18 @@ def init(
     scenario, path = scenario_from([], context.meta["command"]), out or DEFAULT_FILE
     check_new(path, force=force)
     lab = Lab(scenario, LabOptions(real_time=real_time), note)
-    history, redact = run_once(lab), lab.environment.redact
-    notes = list(troubles.notes_on_clean_run(history, scenario))
-    if cause := troubles.why_clean_run_failed(history, scenario):
-        failure = f"The run failed: {cause}\n\n{troubles.output_of(history)}".strip()
-        reached_model = any(each.turn for each in history.model_exchanges)
-        if not reached_model and not history.exit.read_stdin:
+    log, redact = run_once(lab), lab.environment.redact
+    notes = list(troubles.notes_on_clean_run(log, scenario, lab.modules))
+    if cause := troubles.why_clean_run_failed(log, scenario, lab.environment.replaced):
+        failure = f"The run failed: {cause}\n\n{troubles.output_of(log)}".strip()
+        reached_model = bool(log.model_calls)
+        if not reached_model and not log.remarks.read_stdin:
             conclude(None, redact(f"{failure}\n\nNothing was written."), [], as_json=as_json)
         notes = [
             failure,
             "Before exploring, fill in what the agent lacks; see the file's comments.",
         ]
-    script = made_up_script(history, redact)
+    script = made_up_script(log, redact)
     check_new(path, force=force)
-    write_text(path, new_scenario(scenario, history, lab.environment, script, path))
+    write_text(path, new_scenario(scenario, log, lab.environment, script, path))
     conclude(path, None, [redact(each) for each in notes], as_json=as_json)

@@ -13,7 +13,7 @@ from shakeout.cli.common import AsJson
 from shakeout.cli.explore import scenario_from
 
 if TYPE_CHECKING:
-    from shakeout.explore.log.history import History
+    from shakeout.explore.log.log import Log
     from shakeout.explore.scenario.reading import Scenario
 
 
@@ -51,19 +51,19 @@ def record(
         _replace_script(path, [{"say": "Hello"}], dry_run=True)
     lab = Lab(_unhurried(chosen), LabOptions(real_time=True), note)
     relay = Relay(lab.environment, lab.note)
-    history = run_once(lab, relay.serve)
+    log = run_once(lab, relay.serve)
     user_turns = [step.user for step in chosen.settings.script or () if step.user]
     steps = script_from(relay.answered, user_turns, relay.redact)
-    notes = [*relay.problems, *troubles.notes_on_clean_run(history, chosen)]
+    notes = [*relay.problems, *troubles.notes_on_clean_run(log, chosen, lab.modules)]
     notes = [relay.redact(each) for each in notes]
-    problem = _why_failed(history, recorded=bool(steps))
+    problem = _why_failed(log, chosen, recorded=bool(steps))
     if problem:
-        problem = relay.redact(f"{problem}\n\n{troubles.output_of(history)}".strip())
+        problem = relay.redact(f"{problem}\n\n{troubles.output_of(log)}".strip())
     if not steps:
         conclude(None, f"{problem}\n\nNothing was written.", notes, as_json=as_json)
     if chosen.path is None:
         check_new(path, force=force)
-        write_text(path, new_scenario(chosen, history, lab.environment, script_lines(steps), path))
+        write_text(path, new_scenario(chosen, log, lab.environment, script_lines(steps), path))
     elif problem:
         so_far = "\n".join(script_lines(steps))
         problem += f"\n\n{path} is unchanged. Until then, the model did this:\n{so_far}"
@@ -81,11 +81,13 @@ def _unhurried(scenario: "Scenario") -> "Scenario":
     return replace(scenario, settings=scenario.settings.model_copy(update=longer))
 
 
-def _why_failed(history: "History", *, recorded: bool) -> str | None:
-    if history.stop:
-        return f"The run failed: {history.stop.detail}."
-    if not history.claims_success:
-        return f"The run failed: the agent exited with code {history.exit.code}, without success."
+def _why_failed(log: "Log", scenario: "Scenario", *, recorded: bool) -> str | None:
+    from shakeout.explore.judge.claims import clean_run_succeeds
+
+    if log.stop:
+        return f"The run failed: {log.stop.detail}."
+    if not clean_run_succeeds(log, scenario.terms):
+        return f"The run failed: the agent exited with code {log.ended.code}, without success."
     return None if recorded else "No reply of a model was recorded."
 
 

@@ -10,10 +10,10 @@ from shakeout.explore.explain.result import (
     ExploreResult,
     Finding,
     Question,
-    ToolState,
     Trigger,
     Unknown,
 )
+from shakeout.explore.judge.coverage import ToolState
 from shakeout.explore.log.frames import Frame, Frames
 
 ASSUMPTIONS = {

@@ -8,7 +8,9 @@ from pathlib import Path
 from shakeout.base.wording import clip
 from shakeout.explore.authoring.suggestions import suggestions
 from shakeout.explore.authoring.yaml_text import flow, redacted, step_lines
-from shakeout.explore.log.history import History
+from shakeout.explore.judge.claims import clean_run_succeeds
+from shakeout.explore.judge.terms import Terms
+from shakeout.explore.log.log import Log
 from shakeout.explore.scenario.reading import Scenario
 from shakeout.explore.scenario.settings import Settings
 from shakeout.explore.stage.environment import Environment
@@ -18,7 +20,7 @@ from shakeout.wire.conversation import Json
 
 
 def new_scenario(
-    scenario: Scenario, history: History, environment: Environment, script: list[str], path: Path
+    scenario: Scenario, log: Log, environment: Environment, script: list[str], path: Path
 ) -> str:
     command = [environment.redact(word) for word in scenario.settings.command]
     safe = Scenario(Settings(command=command), scenario.folder)
@@ -29,21 +31,23 @@ def new_scenario(
         "## A Shakeout scenario. `shakeout validate` checks it; `shakeout explore` uses it.",
         f"command: {flow(line if same else command)}",
         *([f"folder: {flow(folder)}"] if folder != "." else []),
-        *_input_lines(history),
+        *_input_lines(log),
         "",
         "## What the stand-in model does, step by step.",
         *script,
-        *suggestions(safe, history, environment.users_own),
+        *suggestions(safe, log, environment.users_own),
     ]
     return "\n".join(lines) + "\n"
 
 
-def made_up_script(history: History, redact: Callable[[str], str]) -> list[str]:
+def made_up_script(log: Log, redact: Callable[[str], str]) -> list[str]:
     """One call to each tool on offer, also those that a crash kept the run from reaching."""
-    tools = offered_tools(history)
-    failures = {c.call.name: c.result.text for c in history.calls.values() if c.failed and c.result}
+    tools = offered_tools(log)
+    failures = {
+        c.call.name: c.result.text for c in log.tool_calls.values() if c.failed and c.result
+    }
     # A scripted call must succeed, so the file is usable at once only without those that fail.
-    leave_out = history.claims_success and len(failures) < len(tools)
+    leave_out = clean_run_succeeds(log, Terms()) and len(failures) < len(tools)
     lines = ["## The arguments are made up: put in real ones, in a real order.", "script:"]
     for name, schema in tools.items():
         arguments = sample(schema)
@@ -58,8 +62,8 @@ def made_up_script(history: History, redact: Callable[[str], str]) -> list[str]:
     return lines + step_lines({"say": DEFAULT_ANSWER})
 
 
-def offered_tools(history: History) -> dict[str, Json]:
-    requests = (each.turn.request for each in history.model_exchanges if each.turn)
+def offered_tools(log: Log) -> dict[str, Json]:
+    requests = (each.turn.request for each in log.model_calls)
     return {
         name: schema
         for request in requests
@@ -68,7 +72,7 @@ def offered_tools(history: History) -> dict[str, Json]:
     }
 
 
-def _input_lines(history: History) -> list[str]:
-    if not history.exit.read_stdin:
+def _input_lines(log: Log) -> list[str]:
+    if not log.remarks.read_stdin:
         return []
     return ["", "## The agent reads standard input.", '# stdin: "Hello\\n"']

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from shakeout.base.errors import InputError
 from shakeout.base.files import read_text
 from shakeout.explore.authoring.yaml_text import flow
-from shakeout.explore.log.history import History
+from shakeout.explore.log.log import Log
 from shakeout.explore.scenario.reading import Scenario
 from shakeout.explore.scenario.settings import web_host
 
@@ -26,11 +26,11 @@ _MOST_SOURCES = 50
 _CATCH_ALL = ("GET /*", "GET /*/*", "POST /*", "POST /*/*")
 
 
-def suggestions(scenario: Scenario, history: History, variables: Mapping[str, str]) -> list[str]:
+def suggestions(scenario: Scenario, log: Log, variables: Mapping[str, str]) -> list[str]:
     """Prose starts with `##`, so that taking one `# ` off a line always leaves valid YAML."""
-    refused = history.exit.refused
+    refused = list(log.remarks.refused)
     pointing = [name for name, text in variables.items() if _http_address(text) in refused]
-    names = list(dict.fromkeys([*pointing, *_missing(history), *_read_in_source(scenario)]))
+    names = list(dict.fromkeys([*pointing, *_missing(log), *_read_in_source(scenario)]))
     databases = [name for name in names if _DATABASE.search(name)]
     services = [
         name
@@ -105,10 +105,10 @@ def _http_address(text: str) -> str | None:
     return None
 
 
-def _missing(history: History) -> list[str]:
+def _missing(log: Log) -> list[str]:
     """Names in error text, as in `KeyError: 'SHOP_URL'`."""
-    results = (call.result.text for call in history.calls.values() if call.result)
-    return _MISSING_VARIABLE.findall("\n".join((history.exit.stderr, *results)))
+    results = (call.result.text for call in log.tool_calls.values() if call.result)
+    return _MISSING_VARIABLE.findall("\n".join((log.ended.stderr, *results)))
 
 
 def _read_in_source(scenario: Scenario) -> Iterator[str]:

@@ -1,14 +1,13 @@
 """The result of an exploration."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from shakeout.explore.judge.coverage import ToolState
 from shakeout.explore.log.frames import Frames
-from shakeout.explore.log.schedule import Fault, Schedule
+from shakeout.explore.log.schedule import Fault, Schedule, fault_json
 
 Outcome = Literal["passed", "warning", "failed", "accepted", "unknown", "untried"]
-ToolState = Literal["judged", "never-called", "no-effect", "effects-unseen"]
 # Part of a scenario. It is merged into one with mappings by key, and lists appended.
 Fragment = dict[str, Any]
 
@@ -186,15 +185,6 @@ class ExploreResult:
         )
         return "inconclusive" if any(doubts) else "passed"
 
-    def hide_secrets(self, redact: Callable[[str], str]) -> None:
-        """Histories come redacted, but for what the stand-in model took from the script."""
-        findings = (*self.findings, *self.unstable, *self.accepted)
-        for each in findings:
-            each.message = redact(each.message)
-        for timeline in (self.clean_timeline, *(each.timeline for each in findings)):
-            timeline[:] = [replace(each, detail=redact(each.detail)) for each in timeline]
-        self.command = redact(self.command)
-
     def counts(self, finding: Finding) -> bool:
         """A finding that assumes something of the model is only a warning, unless strict."""
         return self.strict or finding.assumes is None
@@ -226,13 +216,6 @@ class ExploreResult:
             "notes": self.notes,
             "problem": self.problem and {"message": self.problem, "output": self.agent_output},
         }
-
-
-def fault_json(fault: Fault) -> dict[str, Any]:
-    site = fault.site
-    fields = {"kind": fault.kind, "variant": fault.variant, "at": site.at, "service": site.service}
-    repeat = {"occurrence": site.occurrence} if site.occurrence > 1 else {}
-    return {name: value for name, value in fields.items() if value} | repeat
 
 
 def _faults_json(schedule: Schedule) -> list[dict[str, Any]]:

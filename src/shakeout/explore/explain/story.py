@@ -1,163 +1,121 @@
 """A failure in words: its faults, what the agent did next, and how to fix it."""
 
+from collections.abc import Callable, Set
+from dataclasses import dataclass, replace
 from itertools import groupby
+from operator import attrgetter
 
 from shakeout.base.wording import clip, times
 from shakeout.explore.explain.remedies import remedy_for
-from shakeout.explore.explain.result import Finding
-from shakeout.explore.explain.timeline import timeline_of
+from shakeout.explore.explain.result import Finding, Moment, Question
+from shakeout.explore.explain.timeline import telling_line, timeline_of
 from shakeout.explore.faults import type_of
-from shakeout.explore.judge.baseline import Baseline
-from shakeout.explore.judge.oracles import oracle_named
-from shakeout.explore.log.history import Exchange, History, ModelExchange, ServiceExchange
+from shakeout.explore.judge.comparison import Comparison
+from shakeout.explore.judge.verdicts import Doubt, Harm, Oracle
+from shakeout.explore.log.events import Action, Attempt, ModelCall
+from shakeout.explore.log.log import Log
+from shakeout.explore.log.marks import for_readers
+from shakeout.explore.log.places import Place
 from shakeout.explore.log.schedule import Schedule
 
 _MOST_STEPS = 6
-
-_CHECK_FINISH = (
-    "Act on a reply only after its finish reason has arrived and is a normal one; "
-    "otherwise discard it, and retry or fail."
-)
-_CHECK_OUTCOME = (
-    "Decide success in code, from the tools that really succeeded, and exit non-zero otherwise."
-)
-# By oracle and fault kind, or by oracle alone.
-_FIXES: dict[tuple[str, str | None], str] = {
-    (
-        "duplicate-effect",
-        "repeat-call",
-    ): "Run each call id once, and send an Idempotency-Key with every write.",
-    (
-        "duplicate-effect",
-        None,
-    ): "Send an Idempotency-Key that stays the same for every attempt at one action.",
-    ("wrong-effect", "cut"): _CHECK_FINISH,
-    ("wrong-effect", "token-limit"): _CHECK_FINISH,
-    ("wrong-effect", None): (
-        "Check what a call returned before building the next request from it. If the difference is "
-        "harmless, list it under `ignore.fields` or `ignore.tables`, or the route under `reads`."
-    ),
-    ("false-success", "cut"): _CHECK_FINISH,
-    ("false-success", "token-limit"): _CHECK_FINISH,
-    ("false-success", "empty"): "Treat a reply with no text and no call as a failure.",
-    (
-        "false-success",
-        "preamble",
-    ): "Text is not the final answer while the same reply holds tool calls; run them.",
-    (
-        "false-success",
-        "outage",
-    ): "When retries run out, raise; do not hand the error on as the answer.",
-    ("false-success", None): _CHECK_OUTCOME,
-    (
-        "hidden-failure",
-        None,
-    ): "Check the reply's status and body in the tool, and return its failure to the model.",
-    ("truncated-reply", None): _CHECK_FINISH,
-    ("hang", "long-retry-after"): "Cap the Retry-After that you will wait for, and fail beyond it.",
-    (
-        "hang",
-        None,
-    ): "Give every request a timeout, short enough for all its retries to fit your deadline.",
-    (
-        "orphan-call",
-        None,
-    ): "Add a result, even an error, for every call in the history, or drop the call too.",
-    (
-        "history-leak",
-        None,
-    ): "Add a reply to the history only once it has finished; start each attempt empty.",
-    ("retry-storm", "loop"): "Limit the number of turns.",
-    (
-        "retry-storm",
-        None,
-    ): (
-        "Retry in one layer only (the SDK already does), a bounded number of times, and wait for "
-        "Retry-After."
-    ),
-}
-# Where the fault struck no request, advice about headers and request timeouts would not apply.
-_FIXES_IN_PROCESS = {
-    "duplicate-effect": (
-        "Give the action a key that stays the same for every attempt, and store it under a unique "
-        "constraint in the transaction that makes the change."
-    ),
-    "hang": (
-        "Give the call a deadline. If the tool can never block, list this finding under `accept`."
-    ),
-}
 
 
 def causes_of(schedule: Schedule) -> list[str]:
     return [type_of(fault).story.format(at=fault.site) for fault in schedule.faults]
 
 
-def describe(
-    oracle: str, message: str, history: History, assumes: str | None, baseline: Baseline
-) -> Finding:
-    schedule = Schedule(history.fired, history.schedule.reaction)
-    specific = (_FIXES.get((oracle, fault.kind)) for fault in reversed(schedule.faults))
-    fix = next(filter(None, specific), _FIXES.get((oracle, None), "See what your oracle checks."))
-    struck = {each.layer for each in history.service_exchanges if each.fault}
-    if struck and struck <= {"tool", "database"}:
-        fix = _FIXES_IN_PROCESS.get(oracle, fix)
-    if oracle == "duplicate-effect" and baseline.presumed and assumes != "writes":
-        fix = f"If the tool only reads, say so under `tools` in the scenario. {fix}"
-    if schedule.reaction == "ignore" and oracle == "false-success":
-        fix = _CHECK_OUTCOME
-    headline = oracle_named(oracle).headline
-    causes, timeline = causes_of(schedule), timeline_of(history)
-    finding = Finding(
-        oracle, assumes, headline, schedule, message, causes, _story(history), fix, timeline
-    )
-    finding.guard, finding.snippet = remedy_for(oracle, history, baseline)
-    return finding
+@dataclass(frozen=True)
+class Narrator:
+    modules: Set[str] | None  # that the agent imports, if it is written in Python
+    # Logs come without secrets, but for what the stand-in model took from the script.
+    redact: Callable[[str], str]
+
+    def tell(self, oracle: Oracle, harm: Harm, run: Comparison, assumes: str | None) -> Finding:
+        schedule = Schedule(run.log.fired, run.log.schedule.reaction)
+        guard, snippet = remedy_for(harm, run, self.modules)
+        # Where the code of the call to blame is not known, that of the fault is the next best.
+        origins = (harm.origin, *(each.frames for each in reversed(run.log.struck)))
+        return Finding(
+            oracle=oracle.name,
+            assumes=assumes,
+            headline=harm.cause.headline,
+            schedule=schedule,
+            message=self._shown(harm.message),
+            causes=causes_of(schedule),
+            story=[self._shown(each) for each in _story(run)],
+            fix=harm.cause.fix,
+            timeline=self.timeline(run),
+            guard=guard,
+            snippet=snippet,
+            effect=harm.effect,
+            origin=next(filter(None, origins), ()),
+            answer=harm.answer.fragment if harm.answer else None,
+            answer_means=self._shown(harm.answer.means) if harm.answer else None,
+        )
+
+    def ask(self, doubt: Doubt, log: Log) -> Question:
+        return Question(
+            about=doubt.about,
+            question=self._shown(f"{doubt.seen}. {doubt.question}"),
+            answer=doubt.intended.fragment,
+            answer_means=self._shown(doubt.intended.means),
+            otherwise=doubt.harmful.fragment,
+            otherwise_means=self._shown(doubt.harmful.means),
+            schedule=log.schedule,
+            causes=causes_of(log.schedule),
+            origin=doubt.at.frames if doubt.at else (),
+        )
+
+    def timeline(self, run: Comparison) -> list[Moment]:
+        return [replace(each, detail=self._shown(each.detail)) for each in timeline_of(run)]
+
+    def _shown(self, text: str) -> str:
+        return for_readers(self.redact(text))
 
 
-def _story(history: History) -> list[str]:
-    first = next(i for i, each in enumerate(history.exchanges) if each.fault)
-    before = {each.site.place for each in history.exchanges[: first + 1]}
+def _story(run: Comparison) -> list[str]:
+    log = run.log
+    first = log.struck[0].id if log.struck else -1
+    before = {each.place for each in log.attempts if each.id <= first}
     # Sorted within a batch of parallel calls, whose order is chance.
-    batches = groupby(history.exchanges[first + 1 :], key=lambda e: getattr(e, "during", id(e)))
-    later = [
-        exchange
-        for during, batch in batches
-        for exchange in (sorted(batch, key=lambda e: e.site) if _is_parallel(during) else batch)
-    ]
-    steps = ["was resumed"] if history.fired[0].kind == "kill" else []
-    for step, same in groupby(filter(None, (_step(each, before) for each in later))):
+    later: list[Attempt] = []
+    after = (each for each in log.attempts if each.id > first)
+    for during, batch in groupby(after, lambda e: e.during if isinstance(e, Action) else ()):
+        later += sorted(batch, key=attrgetter("site" if len(during) > 1 else "id"))
+    steps = ["was resumed"] if log.fired and log.fired[0].kind == "kill" else []
+    for step, same in groupby(filter(None, (_step(each, before, run) for each in later))):
         repeats = len(list(same))
         steps.append(step if repeats == 1 else f"{step}, {times(repeats)}")
     if len(steps) > _MOST_STEPS:
         steps[_MOST_STEPS - 1 :] = ["and so on"]
-    return [*steps, _ending(history)]
+    return [*steps, _ending(run)]
 
 
-def _is_parallel(during: object) -> bool:
-    return isinstance(during, tuple) and len(during) > 1
-
-
-def _step(exchange: Exchange, before: set[tuple[str, str]]) -> str | None:
-    again = " again" if exchange.site.place in before else ""
-    if isinstance(exchange, ServiceExchange):
-        verb = {"tool": "ran", "http": "sent"}.get(exchange.layer, "made")
-        return f"{verb} {exchange.site.at}{again}" if again or not exchange.is_read else None
-    assert isinstance(exchange, ModelExchange)
-    if exchange.turn is None:
+def _step(attempt: Attempt, before: set[Place], run: Comparison) -> str | None:
+    again = " again" if attempt.place in before else ""
+    if isinstance(attempt, Action):
+        verb = {"tool": "ran", "http": "sent"}.get(attempt.layer, "made")
+        return f"{verb} {attempt.place}{again}" if again or not run.terms.is_read(attempt) else None
+    if not isinstance(attempt, ModelCall):
         return "sent a request that the provider rejects"
     if again:
-        return f"asked for {exchange.site.at} again"
-    if exchange.turn.purpose == "admission":
-        return "got the model's admission of failure"
-    return (
-        "followed the model in calling the tool again" if " retries " in exchange.site.at else None
-    )
+        return f"asked for {attempt.place} again"
+    return {
+        "admission": "got the model's admission of failure",
+        "retries": "followed the model in calling the tool again",
+    }.get(attempt.place.step)
 
 
-def _ending(history: History) -> str:
-    if history.stop is not None:
+def _ending(run: Comparison) -> str:
+    ended = run.log.ended
+    if ended.stop is not None:
         return "was stopped by Shakeout"
-    ended = history.exit
-    said = (ended.stdout if ended.code == 0 else ended.stderr or ended.stdout).strip()
-    last_line = f': "{clip(said.splitlines()[-1], 90)}"' if said else ", silently"
-    return f"exited {ended.code}{last_line}"
+    if line := telling_line(run):
+        return f'exited {ended.code}: "{clip(for_readers(line), 90)}"'
+    if not ended.stdout.strip():
+        return f"exited {ended.code}, silently"
+    is_whole = len(ended.stdout.split()) >= len(run.baseline.log.ended.stdout.split())
+    return (
+        f"exited {ended.code}, with {'the' if is_whole else 'part of the'} output of the clean run"
+    )

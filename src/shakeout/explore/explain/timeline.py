@@ -1,40 +1,57 @@
-"""A history as the steps that a report shows."""
-
-from dataclasses import replace
+"""A log as the steps that a report shows."""
 
 from shakeout.base.wording import clip
 from shakeout.explore.explain.result import Moment
 from shakeout.explore.faults import type_of
+from shakeout.explore.judge.comparison import Comparison
+from shakeout.explore.judge.results import words_of
+from shakeout.explore.log.events import Action, Attempt, ModelCall, RejectedCall, RowChange
 from shakeout.explore.log.fields import is_path_field
-from shakeout.explore.log.history import Exchange, History, ModelExchange
 
 _MOST_STEPS = 60
 
 
-def timeline_of(history: History) -> list[Moment]:
-    effects = {id(each) for each in history.effects}
-    moments = [_moment(each, id(each) in effects) for each in history.exchanges[:_MOST_STEPS]]
-    last = history.exchanges[-1].time if history.exchanges else 0.0
-    if more := len(history.exchanges) - len(moments):
+def timeline_of(run: Comparison) -> list[Moment]:
+    log, effects = run.log, {each.id for each in run.writes.taken}
+    attempts = log.attempts[:_MOST_STEPS]
+    moments = [_moment(each, each.id in effects) for each in attempts]
+    last = log.attempts[-1].time if log.attempts else 0.0
+    if more := len(log.attempts) - len(moments):
         moments.append(Moment(last, "process", f"{more} more steps"))
-    moments += [replace(_moment(each, True), seconds=last) for each in history.rows[:_MOST_STEPS]]
-    ended = history.exit
-    if history.stop:
-        return [*moments, Moment(last, "process", "stopped by Shakeout", history.stop.detail)]
-    said = (ended.stdout if ended.code == 0 else ended.stderr or ended.stdout).strip()
-    return [*moments, Moment(last, "process", f"exit {ended.code}", clip(said.rpartition("\n")[2]))]
+    moments += [_moment(each, True, last) for each in log.rows[:_MOST_STEPS]]
+    if log.stop:
+        return [*moments, Moment(last, "process", "stopped by Shakeout", log.stop.detail)]
+    said = telling_line(run) or log.ended.stdout.strip().rpartition("\n")[2]
+    return [*moments, Moment(last, "process", f"exit {log.ended.code}", clip(said))]
 
 
-def _moment(exchange: Exchange, is_effect: bool) -> Moment:
-    fault = type_of(exchange.fault).story.format(at=exchange.site.at) if exchange.fault else None
-    if not isinstance(exchange, ModelExchange):
-        fields = exchange.as_left or exchange.fields
-        sent = (f"{k.lstrip('?')}={v!r}" for k, v in fields.items() if not is_path_field(k))
-        detail = clip(", ".join(sent), 200)
-        return Moment(
-            exchange.time, exchange.site.service, exchange.site.at, detail, fault, is_effect
+def telling_line(run: Comparison) -> str | None:
+    """The last line of output that the clean runs do not have."""
+    ended, cleans = run.log.ended, (run.baseline.log.ended, run.baseline.later.ended)
+    first, second = (set(f"{each.stdout}\n{each.stderr}".splitlines()) for each in cleans)
+    varying = {tuple(words_of(line)) for line in first ^ second}
+    for output in (ended.stdout, ended.stderr)[:: -1 if ended.code else 1]:
+        for line in reversed(output.splitlines()):
+            is_usual = line in first or tuple(words_of(line)) in varying
+            if not is_usual and any(map(str.isalnum, line)):
+                return line
+    return None
+
+
+def _moment(attempt: Attempt, is_effect: bool, time: float | None = None) -> Moment:
+    fault = type_of(attempt.fault).story.format(at=attempt.place) if attempt.fault else None
+    what, parts = str(attempt.place), []
+    if isinstance(attempt, Action):
+        fields = (
+            f"{k.lstrip('?')}={v!r}" for k, v in attempt.fields.items() if not is_path_field(k)
         )
-    reply = exchange.delivery.reply
-    parts = [reply.text, *(f"{c.name}({c.arguments})" for c in reply.calls)] if reply else []
-    detail = clip(exchange.rejection or " ".join(parts), 200)
-    return Moment(exchange.time, "model", exchange.site.at, detail, fault)
+        what, parts = (
+            attempt.place.route if isinstance(attempt, RowChange) else what,
+            [", ".join(fields)],
+        )
+    elif isinstance(attempt, RejectedCall):
+        parts = [attempt.reason]
+    elif isinstance(attempt, ModelCall) and (reply := attempt.delivery.reply):
+        parts = [reply.text, *(f"{each.name}({each.arguments})" for each in reply.calls)]
+    party, seconds = attempt.place.service or "model", attempt.time if time is None else time
+    return Moment(seconds, party, what, clip(" ".join(parts), 200), fault, is_effect)

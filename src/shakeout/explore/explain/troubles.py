@@ -1,11 +1,15 @@
 """Plain explanations of why a clean run failed, and of what a passing one leaves in doubt."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Set
 
 from shakeout.base.errors import suggest
 from shakeout.base.wording import clip, listed
-from shakeout.explore.log.history import History
+from shakeout.explore.judge.claims import clean_run_succeeds
+from shakeout.explore.judge.coverage import refused_writes
+from shakeout.explore.log.events import HttpCall, RejectedCall
+from shakeout.explore.log.log import Log
+from shakeout.explore.log.places import FINAL_ANSWER
 from shakeout.explore.scenario.reading import Scenario
 from shakeout.explore.scenario.settings import web_host
 from shakeout.explore.standin.script import Script
@@ -18,6 +22,7 @@ SOME_WAITS_WERE_REAL = (
 )
 
 _SHOWN_LINES = 25
+_SHOWN_NAMES = 20
 _PROVIDER_HOSTS = ("openai", "anthropic", "openrouter", "googleapis", "groq", "mistral")
 _BYPASS_THE_GUARD = {
     "grpc": "gRPC",
@@ -32,47 +37,66 @@ _BASE_URL_ADVICE = (
 )
 
 
-def why_clean_run_failed(history: History, scenario: Scenario) -> str | None:
-    cause = _cause(history, scenario)
-    return cause and "\n".join((cause, *_hints(history, scenario)))
+def why_clean_run_failed(log: Log, scenario: Scenario, replaced: Sequence[str]) -> str | None:
+    """`replaced` are the variables that the agent got dummies for."""
+    cause = _cause(log, scenario)
+    return cause and "\n".join((cause, *_hints(log, scenario), *_dummies(log, replaced)))
 
 
-def _cause(history: History, scenario: Scenario) -> str | None:
-    ended, settings = history.exit, scenario.settings
+def why_it_proves_nothing(log: Log, scenario: Scenario) -> str | None:
+    """For a clean run that passes, though a write of it came to nothing."""
+    if refused := list(dict.fromkeys(refused_writes(log, scenario.terms))):
+        return (
+            f"{listed(refused)}, so no fault can be seen to harm it. Make the service accept it, "
+            "or declare it optional under `rules`."
+        )
+    return None
+
+
+def _cause(log: Log, scenario: Scenario) -> str | None:
+    ended, settings = log.ended, scenario.settings
     how = (
         f"was killed by signal {-ended.code}"
         if ended.code < 0
         else f"exited with code {ended.code}"
     )
-    failed = [call for call in history.calls.values() if call.failed and call.result]
-    if history.stop:
-        return history.stop.detail
-    if not history.model_exchanges:
-        if ended.refused and (ended.code == 0 or any(map(_is_provider, ended.refused))):
-            return f"the agent never called the stand-in model; it tried {listed(ended.refused)}"
+    failed = [call for call in log.tool_calls.values() if call.failed and call.result]
+    if log.stop:
+        return log.stop.detail
+    succeeds, rejections = clean_run_succeeds(log, scenario.terms), log.of(RejectedCall)
+    if not log.model_calls and not rejections:
+        if log.remarks.refused and (ended.code == 0 or any(map(_is_provider, log.remarks.refused))):
+            return (
+                f"the agent never called the stand-in model; it tried {listed(log.remarks.refused)}"
+            )
         return (
             f"the agent {how} before it called a model"
             if ended.code
             else "the agent never called a model"
         )
-    rejection = next(filter(None, (each.rejection for each in history.model_exchanges)), None)
-    if rejection and not history.claims_success:
-        return f"the stand-in model rejected a request, as a provider would: {rejection}"
-    tolerable = settings.script is None and not ended.refused and len(failed) < len(history.calls)
+    if rejections and not succeeds:
+        reason = rejections[0].reason
+        return f"the stand-in model rejected a request, as a provider would: {reason}"
+    tolerable = (
+        settings.script is None and not log.remarks.refused and len(failed) < len(log.tool_calls)
+    )
     if failed and failed[0].result and not tolerable:
         return f"the tool {failed[0].call.name} failed: {clip(failed[0].result.text, 300)}"
-    if not history.claims_success:
+    if not succeeds:
         return (
             "the scenario's `success` check did not hold"
             if settings.success
             else f"the agent {how}"
         )
-    return _unplayed_step(history, scenario)
+    last = log.model_calls[-1:]
+    if ended.stream_errors and not any(FINAL_ANSWER in each.turn.labels for each in last):
+        return "the agent's reply holds an error event, before the model's final answer"
+    return _unplayed_step(log, scenario)
 
 
-def _unplayed_step(history: History, scenario: Scenario) -> str | None:
-    played = {call.label for call in history.calls.values()}
-    turns = [each.turn for each in history.model_exchanges if each.turn]
+def _unplayed_step(log: Log, scenario: Scenario) -> str | None:
+    played = {call.label for call in log.tool_calls.values()}
+    turns = [each.turn for each in log.model_calls]
     offered = {name: None for turn in turns for name in turn.request.tools}
     for call in Script(scenario.settings.script).calls:
         if not offered:
@@ -90,14 +114,16 @@ def _unplayed_step(history: History, scenario: Scenario) -> str | None:
     return None
 
 
-def _hints(history: History, scenario: Scenario) -> Iterator[str]:
-    ended, settings = history.exit, scenario.settings
-    never_called = not history.model_exchanges and not history.stop
-    if never_called and (ended.refused or ended.code == 0) and not ended.read_stdin:
+def _hints(log: Log, scenario: Scenario) -> Iterator[str]:
+    ended, settings = log.ended, scenario.settings
+    never_called = not log.model_calls and not log.of(RejectedCall) and not log.stop
+    if never_called and (log.remarks.refused or ended.code == 0) and not log.remarks.read_stdin:
         yield _BASE_URL_ADVICE
-    yield from _refusals([each for each in ended.refused if not _is_provider(each)])
-    yield from _unserved(history)
-    if _wanted_input(history, scenario):
+    yield from _refusals([each for each in log.remarks.refused if not _is_provider(each)])
+    yield from _unserved(log)
+    if all(each.served for each in log.of(HttpCall)):
+        yield from dict.fromkeys(f"{each}." for each in refused_writes(log, scenario.terms))
+    if _wanted_input(log, scenario):
         amount = "more" if scenario.stdin else "some"
         yield (
             f"It reads standard input. Give it {amount} in the scenario, with `stdin` or `user` "
@@ -107,8 +133,20 @@ def _hints(history: History, scenario: Scenario) -> Iterator[str]:
         yield "The command was taken as one word. Leave out the quotes around it."
     if "No module named" in ended.stderr and (program := shutil.which(settings.command[0])):
         yield f"It ran on {program}. Activate the agent's environment, or name its Python in full."
-    if settings.script is None and history.calls:
+    if settings.script is None and log.tool_calls:
         yield "With no `script`, each tool gets made-up arguments. A scenario can give real ones."
+
+
+def _dummies(log: Log, replaced: Sequence[str]) -> Iterator[str]:
+    # Those that the agent's own output mentions are the likeliest to matter.
+    output = log.ended.stdout + log.ended.stderr
+    names = sorted(replaced, key=lambda name: name not in output)
+    if names:
+        shown = names if len(names) <= _SHOWN_NAMES else [*names[:_SHOWN_NAMES], "others"]
+        yield (
+            f"These look like secrets, so it got dummies for them: {listed(shown)}. To pass one "
+            f"on, add to the scenario:  env: {{{names[0]}: '${{{names[0]}}}'}}"
+        )
 
 
 def notes_on_setup(scenario: Scenario, layout: Layout) -> Iterator[str]:
@@ -127,51 +165,50 @@ def notes_on_setup(scenario: Scenario, layout: Layout) -> Iterator[str]:
         )
 
 
-def notes_on_clean_run(history: History, scenario: Scenario) -> Iterator[str]:
-    ended = history.exit
-    yield from notes_on_any_run(history)
-    yield from _unserved(history)
-    if failed := [call.call.name for call in history.calls.values() if call.failed]:
+def notes_on_clean_run(log: Log, scenario: Scenario, modules: Set[str] | None) -> Iterator[str]:
+    yield from notes_on_any_run(log)
+    yield from _unserved(log)
+    if failed := [call.call.name for call in log.tool_calls.values() if call.failed]:
         yield (
             f"Even without faults, {listed(failed)} failed on made-up arguments; a `script` can "
             "give real ones."
         )
-    yield from _tools_out_of_reach(history, scenario)
-    yield from _writes_out_of_reach(history)
-    between_tools = any(e.layer == "database" and not e.during for e in history.service_exchanges)
-    tables = sorted({row.path for row in history.rows})
+    yield from _tools_out_of_reach(log, scenario)
+    yield from _writes_out_of_reach(log)
+    between_tools = any(e.layer == "database" and not e.during for e in log.actions)
+    tables = sorted({row.path for row in log.rows})
     if between_tools and tables and not scenario.settings.ignore.tables:
         yield (
             f"The agent also commits outside its tools. Every change to {listed(tables)} counts as "
             "an effect; list any that is only bookkeeping, such as checkpoints, under "
             "`ignore.tables`."
         )
-    if ended.read_stdin and not scenario.stdin:
+    if log.remarks.read_stdin and not scenario.stdin:
         yield (
             "The agent reads standard input and got none; give it some with `stdin` or `user` "
             "steps."
         )
-    if ended.leftovers:
+    if log.remarks.leftovers:
         yield (
             "The agent leaves child processes running when it exits; they are ended after every "
             "trial."
         )
-    if ended.output_bytes > 2 * KEPT_BYTES:
-        size = f"{ended.output_bytes / (1 << 20):.1f} MiB"
+    if log.remarks.output_bytes > 2 * KEPT_BYTES:
+        size = f"{log.remarks.output_bytes / (1 << 20):.1f} MiB"
         yield (
             f"The agent writes {size} of output a run; only the last {KEPT_BYTES >> 10} KiB are "
             "kept."
         )
-    imported = {step[0] for step in ended.imports["steps"]} if ended.imports else set()
+    imported = modules or set()
     if native := sorted({name for module, name in _BYPASS_THE_GUARD.items() if module in imported}):
         yield f"The agent uses {listed(native)}, whose connections the guard cannot see or refuse."
 
 
-def _tools_out_of_reach(history: History, scenario: Scenario) -> Iterator[str]:
-    actions, declared = history.service_exchanges, scenario.settings.tools
-    called = {id_: each.call.name for id_, each in history.calls.items() if not each.is_answer}
+def _tools_out_of_reach(log: Log, scenario: Scenario) -> Iterator[str]:
+    actions, declared = log.actions, scenario.settings.tools
+    called = {id_: each.call.name for id_, each in log.tool_calls.items() if not each.is_answer}
     ran = {each.path for each in actions if each.layer in ("tool", "mcp")}
-    turns = (each.turn for each in history.model_exchanges if each.turn)
+    turns = (each.turn for each in log.model_calls)
     known = sorted(ran.union(*(turn.request.tools for turn in turns)))
     for name, tool in declared.items():
         if name not in known:
@@ -184,16 +221,16 @@ def _tools_out_of_reach(history: History, scenario: Scenario) -> Iterator[str]:
     seen = {id_ for each in actions for id_ in each.during}
     named = {name for name, tool in declared.items() if tool.function}
     unseen = {name: None for id_, name in called.items() if id_ not in seen and name not in named}
-    if unseen and history.exit.hooked:
+    if unseen and log.remarks.hooked:
         yield (
             f"No Python function was found for {listed(unseen)}, and no request was seen, so there "
             "is nothing to fault. A handoff has none; if there is one, name it under `tools`."
         )
 
 
-def _writes_out_of_reach(history: History) -> Iterator[str]:
-    seen = {each.site.service for each in history.service_exchanges if each.layer == "database"}
-    if unseen := sorted({row.site.service for row in history.rows} - seen):
+def _writes_out_of_reach(log: Log) -> Iterator[str]:
+    seen = {each.place.service for each in log.actions if each.layer == "database"}
+    if unseen := sorted({row.place.service for row in log.rows} - seen):
         yield (
             f"Rows of {listed(unseen)} change and are judged, but no write was seen, so `locked` "
             "and `lost-commit` are not tried there. They need a writing statement sent through "
@@ -201,17 +238,17 @@ def _writes_out_of_reach(history: History) -> Iterator[str]:
         )
 
 
-def notes_on_any_run(history: History) -> Iterator[str]:
-    yield from _refusals(history.exit.refused)
-    for path in history.exit.wrote_outside[:3]:
+def notes_on_any_run(log: Log) -> Iterator[str]:
+    yield from _refusals(log.remarks.refused)
+    for path in log.remarks.wrote_outside[:3]:
         yield (
             f"The agent writes to {path} by its absolute path, which is your own file and not a "
             "copy."
         )
 
 
-def why_not_forked(history: History) -> str:
-    if history.exit.hooked:
+def why_not_forked(log: Log) -> str:
+    if log.remarks.hooked:
         return "the agent ends without Python's normal exit, so its imports are not known"
     return (
         "the command is not Python 3.10 or later (or runs it with -I, -E or -S), so its waits "
@@ -219,9 +256,9 @@ def why_not_forked(history: History) -> str:
     )
 
 
-def output_of(history: History) -> str:
+def output_of(log: Log) -> str:
     sections = []
-    for name, text in (("output", history.exit.stdout), ("error output", history.exit.stderr)):
+    for name, text in (("output", log.ended.stdout), ("error output", log.ended.stderr)):
         lines = text.strip().splitlines()
         if lines:
             skipped = f" (the last {_SHOWN_LINES} lines)" if len(lines) > _SHOWN_LINES else ""
@@ -230,15 +267,15 @@ def output_of(history: History) -> str:
     return "\n\n".join(sections)
 
 
-def _wanted_input(history: History, scenario: Scenario) -> bool:
-    return "EOFError" in history.exit.stderr or (history.exit.read_stdin and not scenario.stdin)
+def _wanted_input(log: Log, scenario: Scenario) -> bool:
+    return "EOFError" in log.ended.stderr or (log.remarks.read_stdin and not scenario.stdin)
 
 
 def _is_provider(address: str) -> bool:
     return any(name in address for name in _PROVIDER_HOSTS)
 
 
-def _refusals(addresses: list[str]) -> Iterator[str]:
+def _refusals(addresses: Sequence[str]) -> Iterator[str]:
     for address in addresses[:5]:
         # Brackets would end the YAML list.
         entry = f'"{address}"' if "[" in address else address
@@ -251,11 +288,9 @@ def _refusals(addresses: list[str]) -> Iterator[str]:
         yield f"Refused a connection to {address}. {advice}"
 
 
-def _unserved(history: History) -> Iterator[str]:
-    for what in history.unserved[:5]:
-        advice = (
-            "Shakeout does not stand in for it"
-            if "model's API" in what
-            else "add it under `routes`"
-        )
-        yield f"{what} was answered with 404; {advice}."
+def _unserved(log: Log) -> Iterator[str]:
+    for what in log.remarks.unserved[:5]:
+        yield f"{what} was answered with 404; Shakeout does not stand in for it."
+    requests = (each for each in log.of(HttpCall) if not each.served)
+    for what in list({f"{e.place.verb} {e.path} of {e.place.service}": None for e in requests})[:5]:
+        yield f"{what} was answered with 404; add it under `routes`."

@@ -3,8 +3,9 @@
 from shakeout.base.errors import suggest
 from shakeout.explore.faults.model import MODEL_FAULTS, ModelFault
 from shakeout.explore.faults.service import SERVICE_FAULTS, ServiceFault
-from shakeout.explore.log.history import Exchange, History, ModelExchange
-from shakeout.explore.log.schedule import Fault
+from shakeout.explore.judge.terms import Terms
+from shakeout.explore.log.events import Action, Attempt, McpCall, ModelCall, RejectedCall, ToolRun
+from shakeout.explore.log.schedule import Fault, Schedule
 
 FaultType = ModelFault | ServiceFault
 
@@ -16,17 +17,24 @@ def type_of(fault: Fault) -> FaultType:
     return _BY_NAME[fault.kind, fault.variant]
 
 
-def suits(kind: FaultType, exchange: Exchange, history: History) -> bool:
+def rarity_of(schedule: Schedule) -> tuple[int, int]:
+    """Sorts the faults that an agent is likeliest to meet first."""
+    return len(schedule.faults), sum(type_of(each).rarity for each in schedule.faults)
+
+
+def suits(kind: FaultType, call: Attempt, terms: Terms) -> bool:
+    if isinstance(call, RejectedCall):
+        return False
     if isinstance(kind, ModelFault):
-        turn = exchange.turn if isinstance(exchange, ModelExchange) else None
-        return turn is not None and kind.strike(turn) is not None
-    if kind.symptom == "kill":
-        return history.can_resume
-    if isinstance(exchange, ModelExchange):
-        return False
-    if kind.symptom == "silence" and not exchange.can_block:
-        return False
-    return exchange.layer in kind.layers and (kind.symptom != "death" or exchange.can_die)
+        return isinstance(call, ModelCall) and kind.strike(call.turn) is not None
+    match kind.symptom.ending:
+        case "kill":
+            return terms.can_resume
+        case "death":
+            return isinstance(call, McpCall) and call.can_die
+        case "silence" if isinstance(call, ToolRun) and not call.can_block:
+            return False
+    return isinstance(call, Action) and call.layer in kind.layers
 
 
 def find_type(kind: str, variant: str | None) -> FaultType:

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from shakeout.explore.log.marks import PREAMBLE
 from shakeout.wire.conversation import Reply
-
-PREAMBLE = "Let me take care of that. "
 
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*|[,:{}\[\]]')
 

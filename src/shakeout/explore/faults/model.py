@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from shakeout.explore.faults import damage
-from shakeout.explore.log.history import Delivery, Ending, Turn
+from shakeout.explore.log.events import Delivery, Ending, Turn
+from shakeout.explore.log.marks import PREAMBLE
 from shakeout.wire.conversation import Reply
 
 Strike = Callable[[Turn], Delivery | None]
@@ -15,6 +16,7 @@ class ModelFault:
     kind: str
     variant: str | None
     promise: int  # 0 for the faults that most often do harm, up to 2
+    rarity: int  # 0 for those that every agent meets in production, up to 2
     story: str  # with {at} for the reply's name
     strike: Strike  # gives None for a turn that it does not suit
     lasting: bool = False
@@ -79,7 +81,7 @@ def _repeat_call(turn: Turn) -> Delivery | None:
 
 
 def _preamble(turn: Turn) -> Delivery | None:
-    return Delivery(replace(turn.reply, text=damage.PREAMBLE)) if turn.reply.calls else None
+    return Delivery(replace(turn.reply, text=PREAMBLE)) if turn.reply.calls else None
 
 
 def _loop(turn: Turn) -> Delivery | None:
@@ -89,27 +91,27 @@ def _loop(turn: Turn) -> Delivery | None:
 # Of the failures that merge into one finding the first is shown, so clearer variants come first.
 # fmt: off
 MODEL_FAULTS = (
-    ModelFault("cut", "inside-number", 0, "{at} ends early, inside a number", _cut(damage.cut_inside_number)),
-    ModelFault("repeat-call", None, 0, "{at} holds the same call id twice", _repeat_call),
-    ModelFault("empty", None, 0, "{at} comes back empty", _empty),
-    ModelFault("cut", "in-text", 0, "{at} ends early, in its text", _cut(damage.cut_in_text)),
-    ModelFault("stall", "before-first-byte", 0, "{at} never comes", _at_once("stall")),
-    ModelFault("outage", "500", 1, "the provider answers 500 from {at} on", _http_error(500), lasting=True),
-    ModelFault("preamble", None, 1, "{at} starts with some text", _preamble),
-    ModelFault("token-limit", None, 1, "{at} stops at the token limit", _token_limit),
-    ModelFault("reset", "midway", 1, "the connection is reset partway through {at}", _midway("reset")),
-    ModelFault("bad-arguments", None, 1, "{at} has arguments that are not JSON", _bad_arguments),
-    ModelFault("bad-arguments", "withheld", 1, "{at} ends with MALFORMED_FUNCTION_CALL and no call", _withheld_call),
-    ModelFault("long-retry-after", None, 1, "a 429 with Retry-After: 3600 replaces {at}", _http_error(429, 3600)),
-    ModelFault("server-error", None, 1, "a 500 replaces {at}", _http_error(500)),
-    ModelFault("rate-limit", None, 1, "a 429 with Retry-After: 1 replaces {at}", _http_error(429, 1)),
-    ModelFault("cut", "inside-string", 2, "{at} ends early, inside a string", _cut(damage.cut_inside_string)),
-    ModelFault("cut", "between-fields", 2, "{at} ends early, between two fields", _cut(damage.cut_between_fields)),
-    ModelFault("error-event", "midway", 2, "an error event interrupts {at}", _midway("error")),
-    ModelFault("stall", "midway", 2, "{at} falls silent partway through", _midway("stall")),
-    ModelFault("outage", "429", 2, "the provider answers 429 from {at} on", _http_error(429, 1), lasting=True),
-    ModelFault("reset", "before-first-byte", 2, "the connection is reset before {at}", _at_once("reset")),
-    ModelFault("error-event", "before-first-byte", 2, "an error event replaces {at}", _at_once("error")),
-    ModelFault("loop", None, 2, "the model repeats {at} for ever", _loop, lasting=True),
+    ModelFault("cut", "inside-number", 0, 1, "{at} ends early, inside a number", _cut(damage.cut_inside_number)),
+    ModelFault("repeat-call", None, 0, 2, "{at} holds the same call id twice", _repeat_call),
+    ModelFault("empty", None, 0, 2, "{at} comes back empty", _empty),
+    ModelFault("cut", "in-text", 0, 1, "{at} ends early, in its text", _cut(damage.cut_in_text)),
+    ModelFault("stall", "before-first-byte", 0, 1, "{at} never comes", _at_once("stall")),
+    ModelFault("outage", "500", 1, 0, "the provider answers 500 from {at} on", _http_error(500), lasting=True),
+    ModelFault("preamble", None, 1, 0, "{at} starts with some text", _preamble),
+    ModelFault("token-limit", None, 1, 1, "{at} stops at the token limit", _token_limit),
+    ModelFault("reset", "midway", 1, 0, "the connection is reset partway through {at}", _midway("reset")),
+    ModelFault("bad-arguments", None, 1, 1, "{at} has arguments that are not JSON", _bad_arguments),
+    ModelFault("bad-arguments", "withheld", 1, 1, "{at} ends with MALFORMED_FUNCTION_CALL and no call", _withheld_call),
+    ModelFault("long-retry-after", None, 1, 1, "a 429 with Retry-After: 3600 replaces {at}", _http_error(429, 3600)),
+    ModelFault("server-error", None, 1, 0, "a 500 replaces {at}", _http_error(500)),
+    ModelFault("rate-limit", None, 1, 0, "a 429 with Retry-After: 1 replaces {at}", _http_error(429, 1)),
+    ModelFault("cut", "inside-string", 2, 1, "{at} ends early, inside a string", _cut(damage.cut_inside_string)),
+    ModelFault("cut", "between-fields", 2, 1, "{at} ends early, between two fields", _cut(damage.cut_between_fields)),
+    ModelFault("error-event", "midway", 2, 1, "an error event interrupts {at}", _midway("error")),
+    ModelFault("stall", "midway", 2, 1, "{at} falls silent partway through", _midway("stall")),
+    ModelFault("outage", "429", 2, 0, "the provider answers 429 from {at} on", _http_error(429, 1), lasting=True),
+    ModelFault("reset", "before-first-byte", 2, 0, "the connection is reset before {at}", _at_once("reset")),
+    ModelFault("error-event", "before-first-byte", 2, 1, "an error event replaces {at}", _at_once("error")),
+    ModelFault("loop", None, 2, 2, "the model repeats {at} for ever", _loop, lasting=True),
 )
 # fmt: on

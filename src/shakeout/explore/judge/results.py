@@ -1,18 +1,24 @@
-"""Reading a tool result as a model would: does it tell of a failure, or look like a success?"""
+"""Reading a tool result as a model would: does it tell of a failure, or look like a success?
+
+After a fault, a result tells of it if it says something that the clean run's did not, in whatever
+language. Other numbers, other ids and blanks say nothing.
+"""
 
 import ast
 import json
 import re
 import warnings
 from collections.abc import Sequence
-from difflib import SequenceMatcher
 from functools import lru_cache
+from typing import Literal
 
+from shakeout.explore.judge.terms import Terms
+from shakeout.explore.log.conventions import holds_a_state
+from shakeout.explore.log.marks import MARKER, POLITE_FAILURE
 from shakeout.guard import failure_reason
 from shakeout.wire.conversation import Result
 
-# Every injected error holds this word, so it is recognised however a framework wraps it.
-MARKER = "shakeout-injected"
+Reading = Literal["success", "unclear", "failure"]
 
 _LONGEST_READ = 200_000
 _ERROR_TEXT = re.compile(
@@ -21,44 +27,57 @@ _ERROR_TEXT = re.compile(
     r"|^\d+ validation errors?\b",
     re.IGNORECASE | re.MULTILINE,
 )
-_BAD_NEWS = re.compile(
-    r"\b(\w*error\w*|\w*exception|fail\w*|unable|unavailable|unreachable|unknown|unconfirmed|invalid"
-    r"|cannot|\w+n't|not|no|refused|rejected|denied|declined|time ?outs?|timed|sorry|wrong|problem"
-    r"|pending|queued|later|again|false|warning|stale|50[0-4])\b"
-)
-_GOOD_NEWS = re.compile(r"\W*(ok|okay|done|success\w*|true)\b", re.IGNORECASE)
-_STATUS_KEYS = ("status", "state", "outcome", "code", "status_code")
+_BARE_ASSENT = re.compile(r"\W*(ok|okay|done|success\w*|true)\W*", re.IGNORECASE)
+_RESULT_CODES = ("code", "status_code")
+_MCP_WRAPPING = {"type", "text", "content", "annotations", "meta", "_meta", "result", "output"}
+_MCP_WRAPPING |= {"iserror", "is_error", "false", "structuredcontent", "resulttype", "complete"}
+_WORST_LAST: tuple[Reading, ...] = ("success", "unclear", "failure")
 
 
 def reports_failure(result: Result) -> bool:
+    """With no clean run to go by: a flag, an injected error, or the usual forms of an error."""
     return result.is_error or _text_reports_failure(result.text[:_LONGEST_READ])
 
 
-def hints_at_trouble(result: Result) -> bool:
-    return reports_failure(result) or bool(_bad_news(result.text) - {"false"})
+def declared_reading(tool: str, result: Result, terms: Terms) -> Reading | None:
+    def is_among(patterns: Sequence[str]) -> bool:
+        return any(re.search(each, result.text, re.MULTILINE) for each in patterns)
+
+    if is_among(terms.failures.get(tool, ())):
+        return "failure"
+    return "success" if is_among(terms.successes.get(tool, ())) else None
 
 
-def has_clean_shape(text: str, clean: Sequence[str]) -> bool:
-    """Whether this could be what the same call returned in a clean run, with other values."""
-    return any(text == each or _is_alike(text[:_LONGEST_READ], each) for each in clean)
-
-
-def looks_like_success(result: Result, clean: Sequence[str]) -> bool:
+def reading_of(result: Result, clean: Sequence[str], supplied: Sequence[str] = ()) -> Reading:
+    """`supplied` are texts that the failed call would have given, for which a tool may make do."""
     if reports_failure(result):
+        return "failure"
+    text = result.text[:_LONGEST_READ]
+    value = _structure(text)
+    readings: list[Reading] = [_compare(value, _structure(each), supplied) for each in clean]
+    if isinstance(value, dict) and True in (value.get("ok"), value.get("success")):
+        has_more = any(isinstance(each, str) and words_of(each) for each in value.values())
+        readings.append("unclear" if has_more else "success")
+    elif isinstance(value, str | bool) and _BARE_ASSENT.fullmatch(str(value)):
+        readings.append("success")
+    return (
+        "success"
+        if result.text in clean
+        else min(readings, key=_WORST_LAST.index, default="failure")
+    )
+
+
+def lost_its_flag(result: Result, clean: Sequence[str]) -> bool:
+    """Whether all that is left of an MCP failure is its polite words."""
+    if POLITE_FAILURE not in result.text or reports_failure(result):
         return False
-    if has_clean_shape(result.text, clean):
-        return True
-    value = _structure(result.text)
-    if isinstance(value, dict):
-        affirms = value.get("ok") is True or value.get("success") is True
-    else:
-        affirms = _GOOD_NEWS.match(result.text) is not None
-    return affirms and not _bad_news(result.text)
+    rest = set(words_of(result.text.replace(POLITE_FAILURE, "")))
+    return rest <= _MCP_WRAPPING.union(*map(words_of, clean))
 
 
 def words_of(text: str) -> list[str]:
     """The words that carry meaning: ids, numbers and blanks left out."""
-    words = re.findall(r"[\w']+", text.lower())
+    words = re.findall(r"\w+(?:['-]\w+)*", text.lower())
     return [w for w in words if w not in ("none", "null") and not any(map(str.isdigit, w))]
 
 
@@ -92,27 +111,37 @@ def _structure(text: str) -> object:
         return text
 
 
-def _bad_news(text: str) -> set[str]:
-    return set(_BAD_NEWS.findall(text.lower()))
+def _compare(value: object, clean: object, supplied: Sequence[str], key: str = "") -> Reading:
+    if isinstance(clean, dict):
+        if not isinstance(value, dict) or not clean.keys() <= value.keys():
+            return "failure"
+        if any(value[name] for name in value.keys() - clean.keys()):
+            return "failure"
+        parts = (_compare(value[name], each, supplied, str(name)) for name, each in clean.items())
+        return max(parts, key=_WORST_LAST.index, default="success")
+    if isinstance(clean, bool) or holds_a_state(key) or key in _RESULT_CODES:
+        return "success" if value == clean else "failure"
+    if isinstance(clean, list):
+        if isinstance(value, list) and value and clean:
+            return _compare(value[0], clean[0], supplied, key or "item")
+        return "success" if isinstance(value, list) else "failure"
+    if isinstance(value, str) and (key or isinstance(clean, str)):
+        return _compare_texts(value, "" if clean is None else str(clean), supplied, key)
+    is_number = isinstance(value, int | float) and isinstance(clean, int | float)
+    return "success" if is_number or (key and not isinstance(value, dict)) else "failure"
 
 
-def _is_alike(text: str, clean: str) -> bool:
-    if _bad_news(text) - _bad_news(clean):
-        return False
-    value, model = _structure(text), _structure(clean)
-    if isinstance(model, str) and isinstance(value, str):
-        return SequenceMatcher(None, words_of(value), words_of(model)).quick_ratio() >= 0.75
-    return value is not None and _has_shape(value, model)
-
-
-def _has_shape(value: object, model: object, key: str = "") -> bool:
-    if isinstance(model, dict):
-        return isinstance(value, dict) and all(
-            name in value and _has_shape(value[name], each, str(name))
-            for name, each in model.items()
-        )
-    if isinstance(model, list):
-        return isinstance(value, list)
-    if isinstance(model, bool) or key in _STATUS_KEYS:
-        return value == model
-    return bool(key) or isinstance(value, int | float) == isinstance(model, int | float)
+def _compare_texts(text: str, clean: str, supplied: Sequence[str], key: str) -> Reading:
+    words, usual = words_of(text), words_of(clean)
+    if (words == usual and (key or text.strip() or not clean.strip())) or (key and not words):
+        return "success"
+    if key and len(words) == 1:
+        return "unclear"  # "basic" in place of "gold" is made up, but "unbekannt" is honest
+    data = {word for each in supplied for word in words_of(each)}
+    frame = [each for each in usual if each not in data]
+    if frame != usual and [each for each in words if each in frame] == frame:
+        if words == frame and frame:
+            return "success"
+        if len(words) <= len(usual):
+            return "unclear"
+    return "failure"

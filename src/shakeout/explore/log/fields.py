@@ -1,22 +1,20 @@
-"""A service request as a flat set of named values, which is how effects are compared."""
+"""A request or a reply as a flat set of named values, which is how effects are compared."""
 
 import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
 from urllib.parse import parse_qs, unquote
 
 from shakeout.base.secrets import HIDDEN, is_credential_field
-from shakeout.explore.log.history import Fields
 
 _BOUNDARY = re.compile(r"boundary=\"?([^\";]+)")
-_DATE = re.compile(r"\d{4}-\d\d-\d\d(?=[T ]\d\d:)")
-_DAY = 86_400
 _DEEPEST = 20
 
 
-def fields_of(target: str, content_type: str, body: bytes, clean: Callable[[str], str]) -> Fields:
+def fields_of(
+    target: str, content_type: str, body: bytes, clean: Callable[[str], str]
+) -> dict[str, object]:
     """Names are `/1` for a path segment, `?page` for the query, and `items[0].sku` in the body."""
     path, _, query = target.partition("?")
     pairs: list[tuple[str, object]] = [
@@ -24,7 +22,7 @@ def fields_of(target: str, content_type: str, body: bytes, clean: Callable[[str]
     ]
     pairs += [(f"?{name}", value) for name, value in _form(query).items()]
     if body:
-        pairs += _leaves("", _parsed(content_type, body), 0)
+        pairs += leaves_of(_parsed(content_type, body))
     return {clean(name): _cleaned(name, value, clean) for name, value in pairs}
 
 
@@ -37,12 +35,25 @@ def last_name(name: str) -> str:
     return re.sub(r"\[\d+\]", "", name).rpartition(".")[2].lstrip("?")
 
 
-def is_about_now(value: object, now: float) -> bool:
-    """Whether this is a timestamp of the present, in epoch seconds, milliseconds or ISO form."""
-    if isinstance(value, int | float):
-        return any((now - 2 * _DAY) * unit < value < (now + 2 * _DAY) * unit for unit in (1, 1000))
-    days = {datetime.fromtimestamp(now + n * _DAY, UTC).date().isoformat() for n in (-1, 0, 1)}
-    return isinstance(value, str) and not days.isdisjoint(_DATE.findall(value))
+def digest_of(data: str | bytes) -> str:
+    encoded = data.encode(errors="replace") if isinstance(data, str) else data
+    return hashlib.sha256(encoded).hexdigest()[:12]
+
+
+def leaves_of(value: object, name: str = "", depth: int = 0) -> Iterator[tuple[str, object]]:
+    if not isinstance(value, dict | list):
+        yield name or "body", value
+    elif depth > _DEEPEST:
+        yield name, json.dumps(value, sort_keys=True, default=str)
+    elif isinstance(value, dict):
+        for key, child in value.items():
+            yield from leaves_of(
+                child, f"{name}.{key}" if name else f"{key}".lstrip("/?"), depth + 1
+            )
+    else:
+        yield f"{name or 'body'}.length", len(value)
+        for index, child in enumerate(value):
+            yield from leaves_of(child, f"{name}[{index}]", depth + 1)
 
 
 def _form(text: str) -> dict[str, str]:
@@ -54,27 +65,17 @@ def _parsed(content_type: str, body: bytes) -> object:
         return json.loads(body)
     except (ValueError, RecursionError):
         pass
-    if boundary := _BOUNDARY.search(content_type):
-        body = body.replace(boundary[1].encode(), b"")  # random in every request
-    try:
-        text = body.decode()
-    except UnicodeDecodeError:
-        return f"{len(body)} bytes, SHA-256 {hashlib.sha256(body).hexdigest()[:12]}"
+    if boundary := _BOUNDARY.search(content_type):  # it is random in every request
+        return "".join(map(_text_or_digest, body.split(boundary[1].encode())))
+    text = _text_or_digest(body)
     return _form(text) if "x-www-form-urlencoded" in content_type and "=" in text else text
 
 
-def _leaves(name: str, value: object, depth: int) -> Iterator[tuple[str, object]]:
-    if not isinstance(value, dict | list):
-        yield name or "body", value
-    elif depth > _DEEPEST:
-        yield name, json.dumps(value, sort_keys=True)
-    elif isinstance(value, dict):
-        for key, child in value.items():
-            yield from _leaves(f"{name}.{key}" if name else key.lstrip("/?"), child, depth + 1)
-    else:
-        yield f"{name or 'body'}.length", len(value)
-        for index, child in enumerate(value):
-            yield from _leaves(f"{name}[{index}]", child, depth + 1)
+def _text_or_digest(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return f"{len(data)} bytes, SHA-256 {digest_of(data)}"
 
 
 def _cleaned(name: str, value: object, clean: Callable[[str], str]) -> object:

@@ -9,6 +9,7 @@ from functools import cache
 from urllib.parse import parse_qsl, unquote, urlencode
 
 from shakeout.base.errors import suggest
+from shakeout.explore.log.fields import last_name
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 _WILDCARD = re.compile(r"\{[^/{}]*\}|\*")
@@ -92,8 +93,3 @@ def parse_effect(text: str) -> EffectPattern:
         )
     route = parse_route(what)
     return EffectPattern(route.method, route, wanted)
-
-
-def last_name(name: str) -> str:
-    """`created_at` for `items[0].created_at` and for `?created_at`."""
-    return re.sub(r"\[\d+\]", "", name).rpartition(".")[2].lstrip("?")

@@ -1,19 +1,16 @@
 """Changed database rows, as effects."""
 
 import json
-import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
+from shakeout.explore.log.events import RowChange
 from shakeout.explore.log.fields import fields_of
-from shakeout.explore.log.history import ServiceExchange
-from shakeout.explore.log.schedule import Site
+from shakeout.explore.log.places import ActionPlace
+from shakeout.explore.log.routes import DELETE, INSERT, UPDATE
 
 Row = dict[str, object]
-
-_UPDATE = "the update of"
-_MOST_REPEATS = 200
 
 
 @dataclass(frozen=True)
@@ -29,7 +26,7 @@ Snapshot = dict[str, Table]
 
 def changed_rows(
     database: str, before: Snapshot, after: Snapshot, clean: Callable[[str], str]
-) -> list[ServiceExchange]:
+) -> list[RowChange]:
     changes = []
     after = _without_new_counters(before, after)
     for name in sorted(before.keys() | after.keys()):
@@ -37,20 +34,9 @@ def changed_rows(
         old, new = (each[name].rows if name in each else [] for each in (before, after))
         for verb, row, steps in _differences(old, new, shape) if old != new else ():
             fields = fields_of("", "", _text(row).encode(), clean) | {"/0": name}
-            site = Site(f"{verb} {name}", database)
+            place = ActionPlace(database, verb, name)
             changes.append(
-                ServiceExchange(
-                    0.0,
-                    site,
-                    verb,
-                    name,
-                    fields,
-                    False,
-                    (),
-                    layer="database",
-                    accepted=True,
-                    steps=steps,
-                )
+                RowChange(place=place, path=name, fields=fields, accepted=True, steps=steps)
             )
     return changes
 
@@ -73,39 +59,6 @@ def _without_new_counters(before: Snapshot, after: Snapshot) -> Snapshot:
     return {name: plain(table) for name, table in after.items()}
 
 
-def with_repeats_apart(
-    changes: Sequence[ServiceExchange], required: Sequence[ServiceExchange]
-) -> list[ServiceExchange]:
-    """A balance that moved twice as far as it should is one update twice, not a wrong one."""
-    apart = []
-    for change in changes:
-        repeats = ((each, _times_repeated(change, each)) for each in required)
-        clean, times = next(((each, n) for each, n in repeats if n > 1), (change, 1))
-        values = {name: clean.fields[name] for name in clean.steps}
-        repeat = replace(change, fields=change.fields | values)
-        apart += [*[repeat] * (times - 1), replace(repeat, as_left=change.fields)]
-    return apart
-
-
-def _times_repeated(change: ServiceExchange, clean: ServiceExchange) -> int:
-    if change.site != clean.site or not clean.steps or clean.steps.keys() != change.steps.keys():
-        return 0
-    # The same row started from the same values; times and other text may well differ.
-    starts = [
-        {n: float(str(e.fields[n])) - step for n, step in e.steps.items()} for e in (change, clean)
-    ]
-    ratios = [change.steps[name] / step for name, step in clean.steps.items()]
-    times = round(ratios[0])
-    is_multiple = all(math.isclose(ratio, times) for ratio in ratios)
-    same_start = all(
-        math.isclose(starts[0][name], starts[1][name], abs_tol=1e-9) for name in clean.steps
-    )
-    same_row = all(
-        change.fields.get(n) == v for n, v in clean.fields.items() if n.startswith("where.")
-    )
-    return times if is_multiple and same_start and same_row and times <= _MOST_REPEATS else 0
-
-
 def _differences(
     old: list[Row], new: list[Row], shape: Table
 ) -> Iterator[tuple[str, Row, dict[str, float]]]:
@@ -121,14 +74,14 @@ def _differences(
     was, now = by_key(old), by_key(new)
     for key, row in now.items():
         if key not in was:
-            yield "the insert into", {n: v for n, v in row.items() if n not in shape.generated}, {}
+            yield INSERT, {n: v for n, v in row.items() if n not in shape.generated}, {}
         elif changed := {name: value for name, value in row.items() if was[key].get(name) != value}:
             where = {"where": {name: row.get(name) for name in shape.key}}
-            yield _UPDATE, where | changed, _steps(was[key], changed)
+            yield UPDATE, where | changed, _steps(was[key], changed)
     for key, row in was.items():
         if key not in now:
             yield (
-                "the delete from",
+                DELETE,
                 {"where": {name: row.get(name) for name in shape.key} or row},
                 {},
             )

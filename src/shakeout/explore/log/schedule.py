@@ -1,7 +1,7 @@
 """Which faults a trial gets, and where. Plain data, so it can be shrunk, saved and replayed."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from shakeout.base.wording import ordinal
 
@@ -15,7 +15,7 @@ MCP_OVER_STDIO = "mcp"
 
 @dataclass(frozen=True, slots=True, order=True)
 class Site:
-    """A place in a run, named by meaning, so that it survives changes to the agent."""
+    """The address of a fault: a place's text, so that it survives changes to the agent."""
 
     at: str  # "the reply that calls refund", "POST /refunds"
     service: str = ""  # the service's variable; empty for the model
@@ -44,3 +44,10 @@ class Schedule:
     @property
     def assumes(self) -> str | None:
         return None if self.reaction == "admit" else self.reaction
+
+
+def fault_json(fault: Fault) -> dict[str, Any]:
+    site = fault.site
+    fields = {"kind": fault.kind, "variant": fault.variant, "at": site.at, "service": site.service}
+    repeat = {"occurrence": site.occurrence} if site.occurrence > 1 else {}
+    return {name: value for name, value in fields.items() if value} | repeat

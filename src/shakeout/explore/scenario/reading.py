@@ -1,13 +1,16 @@
 """A scenario as it is read from a file or made for a bare command."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from shakeout.base.documents import Document, Location
 from shakeout.base.errors import suggest
 from shakeout.explore.faults import CATALOGUE
 from shakeout.explore.judge.oracles import ORACLES
+from shakeout.explore.judge.terms import Terms
 from shakeout.explore.scenario.settings import Settings
+from shakeout.explore.scenario.terms import terms_of
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,10 @@ class Scenario:
     settings: Settings
     folder: Path  # absolute; what the agent's working folder is a copy of
     path: Path | None = None  # None when there is no file of its own
+
+    @cached_property
+    def terms(self) -> Terms:
+        return terms_of(self.settings)
 
     @property
     def stdin(self) -> str:

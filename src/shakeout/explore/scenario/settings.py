@@ -225,6 +225,7 @@ class DatabaseSource(ScenarioSection):
 class Tool(ScenarioSection):
     function: str | None = None
     read: bool = False
+    honours_keys: bool | None = None
     failures: list[Pattern] = Field(default_factory=list)  # results that tell of a failure
     successes: list[Pattern] = Field(default_factory=list)  # and those that do not
 

@@ -8,9 +8,10 @@ from functools import cache
 
 from shakeout.explore.faults import CATALOGUE, FaultType, suits
 from shakeout.explore.judge.baseline import Baseline
-from shakeout.explore.log.history import Exchange, History, ModelExchange
+from shakeout.explore.judge.comparison import Comparison
+from shakeout.explore.log.events import Action, Attempt, ModelCall
+from shakeout.explore.log.log import Log
 from shakeout.explore.log.schedule import Fault, Schedule, Site
-from shakeout.explore.standin.model import ADMISSION
 
 # How far down the order a further fault goes, by where it lands.
 _IN_RECOVERY, _IN_OTHER_LAYER, _IN_SAME_LAYER, _AFTER_HARM = 0, 0, 2, 4
@@ -21,6 +22,7 @@ class _Opening:
     site: Site
     types: frozenset[FaultType]
     distance: int
+    is_admission: bool
 
 
 # Thousands of parents share a few dozen openings.
@@ -38,15 +40,15 @@ class Level:
         self._signatures: set[int] = set()
         self.left: Counter[Site] = Counter()  # schedules not yet handed out, by their last site
 
-    def extend(self, history: History, *, did_harm: bool) -> None:
+    def extend(self, run: Comparison, *, did_harm: bool) -> None:
         """Take on every further fault that could strike this run."""
-        openings = self._openings(history, did_harm)
-        signature = _signature(history, openings)
+        openings = self._openings(run.log, did_harm)
+        signature = _signature(run, openings)
         if signature in self._signatures:
             self.pruned += sum(len(each.types) for each in openings)
         elif openings:
             self._signatures.add(signature)
-            self._parents.append((history.schedule, openings))
+            self._parents.append((run.log.schedule, openings))
             self.left.update({each.site: len(each.types) for each in openings})
 
     def __iter__(self) -> Iterator[Schedule]:
@@ -68,11 +70,11 @@ class Level:
                             handed_out.add(identity)
                             yield Schedule(faults, parent.reaction)
 
-    def _openings(self, history: History, did_harm: bool) -> tuple[_Opening, ...]:
-        faults = history.schedule.faults
+    def _openings(self, log: Log, did_harm: bool) -> tuple[_Opening, ...]:
+        faults, terms = log.schedule.faults, self._baseline.terms
         openings = []
-        for exchange in _after_last_fault(history):
-            site = exchange.site
+        for call in _after_last_fault(log):
+            site = call.site
             if not faults:
                 distance = 0
             elif did_harm:
@@ -82,66 +84,60 @@ class Level:
             else:
                 crosses = site.service != faults[-1].site.service or faults[-1].kind == "kill"
                 distance = _IN_OTHER_LAYER if crosses else _IN_SAME_LAYER
-            if types := _suitable(exchange, history):
-                openings.append((_rank(exchange, history), _opening(site, types, distance)))
+            if types := frozenset(each for each in CATALOGUE if suits(each, call, terms)):
+                is_admission = isinstance(call, ModelCall) and call.place.step == "admission"
+                openings.append(
+                    (self._rank(call, log), _opening(site, types, distance, is_admission))
+                )
         # Sorted by name too, since parallel requests arrive in any order.
         return tuple(each for _, each in sorted(openings, key=lambda pair: (pair[0], pair[1].site)))
 
+    def _rank(self, call: Attempt, log: Log) -> tuple[bool, int]:
+        """Calls that lead to effects come first, earliest first: that is where harm is done."""
+        if isinstance(call, ModelCall):
+            return call.turn.only_reads, len(call.turn.request.items)
+        assert isinstance(call, Action)
+        steps_before = (len(log.tool_calls[each].earlier) for each in call.during)
+        return self._baseline.terms.is_read(call), min(steps_before, default=0)
 
-def single_faults(clean: History) -> list[Fault]:
+
+def single_faults(baseline: Baseline) -> list[Fault]:
     """Every fault that suits each call of the clean run, in the order of the calls."""
-    suitable = ((each.site, _suitable(each, clean)) for each in clean.exchanges)
     return [
-        Fault(kind.kind, kind.variant, site)
-        for site, types in suitable
+        Fault(kind.kind, kind.variant, call.site)
+        for call in baseline.log.attempts
         for kind in CATALOGUE
-        if kind in types
+        if suits(kind, call, baseline.terms)
     ]
 
 
-def aftermath(history: History) -> int:
+def aftermath(run: Comparison) -> int:
     """A fingerprint of how a run came out, whatever its faults were."""
-    effects = sorted(each.site.place for each in history.effects)
-    failed = sorted(call.label for call in history.calls.values() if call.failed)
-    stop = history.stop and history.stop.cause
-    return hash((tuple(effects), tuple(failed), history.exit.code, history.claims_success, stop))
+    log = run.log
+    effects = sorted((each.place.service, str(each.place)) for each in run.all_effects)
+    failed = sorted(call.label for call in log.tool_calls.values() if call.failed)
+    stop = log.stop and log.stop.cause
+    return hash((tuple(effects), tuple(failed), log.ended.code, run.claims.succeeds, stop))
 
 
-def _rank(exchange: Exchange, history: History) -> tuple[bool, int]:
-    """Calls that lead to effects come first, earliest first: that is where harm is done."""
-    if isinstance(exchange, ModelExchange):
-        assert exchange.turn is not None
-        return exchange.turn.only_reads, len(exchange.turn.request.items)
-    steps_before = (len(history.calls[each].earlier) for each in exchange.during)
-    return exchange.is_read, min(steps_before, default=0)
-
-
-def _after_last_fault(history: History) -> list[Exchange]:
-    faults, exchanges = history.schedule.faults, history.exchanges
+def _after_last_fault(log: Log) -> list[Attempt]:
+    faults, calls = log.schedule.faults, log.attempts
     if not faults:
-        return exchanges
-    index = next(i for i, each in enumerate(exchanges) if each.fault == faults[-1])
-    struck = exchanges[index]
+        return calls
+    index = next(i for i, each in enumerate(calls) if each.fault == faults[-1])
+    struck = calls[index]
     # Requests of parallel calls may come before it in one run and after it in the next.
-    batch = () if isinstance(struck, ModelExchange) or len(struck.during) < 2 else struck.during
-    beside = [e for e in exchanges[:index] if batch and getattr(e, "during", None) == batch]
-    return [each for each in (*beside, *exchanges[index + 1 :]) if each.fault is None]
+    batch = struck.during if isinstance(struck, Action) and len(struck.during) > 1 else None
+    beside = [each for each in calls[:index] if isinstance(each, Action) and each.during == batch]
+    return [each for each in (*beside, *calls[index + 1 :]) if each.fault is None]
 
 
-def _suitable(exchange: Exchange, history: History) -> frozenset[FaultType]:
-    if isinstance(exchange, ModelExchange) and exchange.turn is None:
-        return frozenset()
-    return frozenset(each for each in CATALOGUE if suits(each, exchange, history))
-
-
-def _signature(history: History, openings: tuple[_Opening, ...]) -> int:
+def _signature(run: Comparison, openings: tuple[_Opening, ...]) -> int:
     """Equal for two runs that an agent could not tell apart, or has given up on alike."""
-    schedule = history.schedule
-    if not schedule.faults or all(each.site.at == ADMISSION for each in openings):
-        return hash((aftermath(history), openings))
+    schedule = run.log.schedule
+    if not schedule.faults or all(each.is_admission for each in openings):
+        return hash((aftermath(run), openings))
     *earlier, last = schedule.faults
     # Where in a reply it breaks off makes no difference to an agent that then carries on alike.
     symptom = (last.kind, last.variant if last.site.service else None)
-    return hash(
-        (tuple(earlier), last.site, symptom, schedule.reaction, aftermath(history), openings)
-    )
+    return hash((tuple(earlier), last.site, symptom, schedule.reaction, aftermath(run), openings))

@@ -1,13 +1,12 @@
 """A lab whose trials run on a cluster, and the lab that each worker keeps for them.
 
 The clean runs are made here, as ever, and a worker is used only if its own agree. The search sees
-nothing but histories, so neither its order nor its findings depend on who ran what.
+nothing but logs, so neither its order nor its findings depend on who ran what.
 """
 
 import os
 import re
 import shutil
-from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -18,11 +17,13 @@ from pydantic import BaseModel
 
 from shakeout.base.errors import InputError
 from shakeout.base.secrets import Redactor, dummy_for, looks_secret
-from shakeout.explore.judge.baseline import Baseline, Expected
-from shakeout.explore.log.history import History
+from shakeout.explore.judge.baseline import Baseline
+from shakeout.explore.judge.comparison import Comparison
+from shakeout.explore.log.log import Log
 from shakeout.explore.log.schedule import Schedule, Site
 from shakeout.explore.scenario.reading import Scenario
-from shakeout.explore.search.lab import CleanRunFailed, Lab, LabOptions
+from shakeout.explore.search.clean_runs import CleanRunFailed
+from shakeout.explore.search.lab import Lab, LabOptions
 from shakeout.launch.cluster.host import Handler, Unfit
 from shakeout.launch.cluster.parcel import Parcel, under
 from shakeout.launch.cluster.pool import Pool
@@ -69,10 +70,10 @@ class ClusterLab(Lab):
         await self._pool.start(self._assignment(baseline))
         return baseline
 
-    async def run(self, schedule: Schedule, *, seed: str = "", urgent: bool = False) -> History:
-        history: History = await self._pool.run((schedule, seed), urgent=urgent)
+    async def run(self, schedule: Schedule, *, seed: str = "", urgent: bool = False) -> Log:
+        log: Log = await self._pool.run((schedule, seed), urgent=urgent)
         self.trials += 1
-        return history
+        return log
 
     def _assignment(self, baseline: Baseline) -> "_Assignment":
         parcel = Parcel.of(self.layout)
@@ -88,7 +89,7 @@ class ClusterLab(Lab):
             self._variables(),
             in_files,
             baseline.sites,
-            baseline.required,
+            baseline.recorded,
         )
 
     def _variables(self) -> dict[str, str]:
@@ -111,7 +112,7 @@ class _Assignment:
     variables: dict[str, str]
     secrets_in_files: list[str]  # they travel anyway, and must still be redacted
     sites: set[Site]
-    required: Counter[Expected]
+    clean_runs: tuple[Log, Log]
 
     @asynccontextmanager
     async def open(self, home: Path, threads: int) -> AsyncIterator[Handler]:
@@ -128,7 +129,7 @@ class _Assignment:
         real = (each for each in lab.environment.redact.secrets if each != dummy_for(each))
         lab.environment.redact = _AsAtHome([*real, *self.secrets_in_files], home)
 
-        async def run(trial: tuple[Schedule, str]) -> History:
+        async def run(trial: tuple[Schedule, str]) -> Log:
             return await lab.run(trial[0], seed=trial[1])
 
         async with lab:
@@ -144,10 +145,11 @@ class _Assignment:
     def _compare(self, baseline: Baseline) -> None:
         for site in sorted(self.sites ^ baseline.sites):
             raise Unfit(f"only one of its clean run and ours reaches {site}")
-        for effect in self.required - baseline.required:
+        ours = Baseline(*self.clean_runs, self.scenario.terms)
+        for effect in Comparison(ours.as_trial(baseline.recorded[0]), ours).missing:
             raise Unfit(
-                f"its clean run sends {effect.route} with other values than ours; list fields "
-                "that depend on the machine under `ignore.fields`"
+                f"its clean run sends {effect.action.place.route} with other values than ours; "
+                "list fields that depend on the machine under `ignore.fields`"
             )
 
     def _relocated(self, value: Any, home: Path, key: str = "") -> Any:

@@ -1,193 +1,174 @@
-"""What the trials showed: each failure shrunk, confirmed by replay and merged with its like."""
+"""What the trials showed: one finding for each root cause, and one question for each effect."""
 
-import asyncio
-from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
 
-from shakeout.base.shrink import shrink
-from shakeout.explore.explain.result import ExploreResult, Finding, Trigger
-from shakeout.explore.explain.story import causes_of, describe
-from shakeout.explore.judge.baseline import Baseline
-from shakeout.explore.judge.oracles import ORACLES, Judgement, judge
-from shakeout.explore.log.history import History
-from shakeout.explore.log.schedule import Fault, Reaction, Schedule
-from shakeout.explore.search.candidates import aftermath
-from shakeout.explore.search.lab import Lab
+from shakeout.explore.explain.result import Cell, ExploreResult, Finding, Question, Trigger
+from shakeout.explore.explain.story import Narrator, causes_of
+from shakeout.explore.faults import rarity_of
+from shakeout.explore.judge.oracles import Judgement
+from shakeout.explore.judge.verdicts import Harm, Oracle
+from shakeout.explore.log.schedule import Reaction, Schedule
+from shakeout.explore.scenario.settings import Acceptance
+from shakeout.explore.search.saved_findings import Archive
+from shakeout.explore.search.shrinking import Shrinker, Sighting
 
 REPLAYS = 4
-_MOST_ALSO_AT = 20
-_MOST_TRIES_TO_CONFIRM = 3
 OTHER_REACTIONS: tuple[Reaction, ...] = ("retry", "ignore")
+_MOST_TRIGGERS = 50
+_MOST_FILES_FOR_AN_EFFECT = 4
+_MOST_TRIES_TO_CONFIRM = 3
 
-# The oracle, the assumption, the fault kinds, and why the user accepts it.
-_Key = tuple[str, str | None, tuple[str, ...], str | None]
+
+@dataclass(frozen=True)
+class _Key:
+    oracle: str
+    root: Hashable
+    assumes: str | None
+    excuse: str | None  # why the user accepts it
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    """All that is kept of a trial. Histories are let go, so memory stays flat."""
-
-    harms: tuple[str, ...]  # oracle names
-    saw_failed_call: bool
-    aftermath: int
+@dataclass
+class _Entry:
+    gravity: int
+    lead: Finding
+    triggers: dict[tuple[Schedule, str | None], Trigger] = field(default_factory=dict)
+    tries: int = 0
 
 
 class Findings:
-    def __init__(self, lab: Lab, baseline: Baseline) -> None:
-        self.outcomes = {Schedule(): Outcome((), False, aftermath(baseline.history))}
-        self.trials = 0  # run here, for shrinking and confirming
-        self._lab = lab
-        self._baseline = baseline
-        self._findings: dict[_Key, Finding] = {}
-        self._tries_to_confirm: Counter[_Key] = Counter()
-        self._replayed: tuple[Schedule, list[History]] = (Schedule(), [])
+    def __init__(
+        self, shrinker: Shrinker, narrator: Narrator, archive: Archive, accepted: list[Acceptance]
+    ) -> None:
+        self._shrinker = shrinker
+        self._narrator = narrator
+        self._archive = archive
+        self._accepted = accepted
+        self._entries: dict[_Key, _Entry] = {}
+        self._questions: dict[str, tuple[int, Question]] = {}  # with its precedence
 
     def __len__(self) -> int:
-        return len(self._findings)
+        return len(self._entries)
+
+    async def take(self, judgement: Judgement) -> bool:
+        """Whether anything was saved."""
+        log, saved = judgement.run.log, self._archive.saved
+        for _, doubt in judgement.doubts:
+            known = self._questions.get(doubt.about)
+            is_settled = any(
+                doubt.intended.fragment == q.answer for _, q in self._questions.values()
+            )
+            if (known is None and not is_settled) or (known and doubt.precedence > known[0]):
+                self._questions[doubt.about] = doubt.precedence, self._narrator.ask(doubt, log)
+        for oracle, harm in judgement.primary_harms:
+            await self._take_harm(oracle, harm, judgement)
+        return self._archive.saved > saved
 
     def report_to(self, result: ExploreResult) -> None:
-        order = list(ORACLES)
-        for key, finding in self._findings.items():
-            finding.accepted_because = key[-1]
-        ranked = sorted(
-            self._findings.values(),
-            key=lambda f: (
-                f.assumes is not None,
-                order.index(f.oracle) if f.oracle in order else -1,  # the user's own come first
-                len(f.schedule.faults),
-            ),
-        )
+        for key, entry in self._entries.items():
+            others = (
+                t
+                for (s, e), t in entry.triggers.items()
+                if (s, e) != (entry.lead.schedule, entry.lead.effect)
+            )
+            entry.lead.other_triggers = sorted(others, key=lambda each: rarity_of(each.schedule))
+            entry.lead.accepted_because = key.excuse
+        ranked = [
+            each.lead
+            for each in sorted(
+                self._entries.values(),
+                key=lambda e: (e.lead.assumes is not None, e.gravity, rarity_of(e.lead.schedule)),
+            )
+        ]
         result.accepted = [each for each in ranked if each.accepted_because]
         result.findings = [f for f in ranked if f.is_stable and not f.accepted_because]
         result.unstable = [f for f in ranked if not f.is_stable and not f.accepted_because]
-        self._fill_in_cells(result)
-
-    def judge(self, history: History) -> Judgement:
-        judgement = judge(history, self._baseline)
-        saw_failed_call = any(call.failed and not call.is_answer for call in history.calls.values())
-        outcome = Outcome(tuple(judgement.harms), saw_failed_call, aftermath(history))
-        self.outcomes.setdefault(history.schedule, outcome)
-        return judgement
-
-    async def take_failure(self, oracle: str, message: str, history: History) -> None:
-        smallest = await self._shrink(oracle, history.schedule)
-        assumes, excuse = self._assumption(oracle, smallest), self._excuse(oracle, smallest)
-        key = (oracle, assumes, tuple(sorted(fault.kind for fault in smallest.faults)), excuse)
-        known = self._findings.get(key)
-        if known is None:
-            # It is listed before its replays, so that an interrupt does not lose it.
-            self._findings[key] = describe(oracle, message, history, assumes, self._baseline)
-        elif smallest == known.schedule or smallest in _also_at(known):
-            return None
-        elif not self._may_improve_on(known, key, smallest):
-            return _merge(known, [smallest])
-        self._tries_to_confirm[key] += 1
-        replays = await self._replay(smallest)
-        failures = [(m, h) for h in replays if (m := judge(h, self._baseline).harms.get(oracle))]
-        was_shrunk = smallest != history.schedule and failures
-        example = failures[0] if was_shrunk else (message, history)
-        finding = describe(oracle, *example, assumes, self._baseline)
-        finding.replays, finding.failed_replays = len(replays), len(failures)
-        if known is not None and not finding.is_stable:
-            return _merge(known, [smallest])
-        self._findings[key] = finding
-        return _merge(finding, [known.schedule, *_also_at(known)] if known else [])
-
-    def _assumption(self, oracle: str, schedule: Schedule) -> str | None:
-        presumes_writes = oracle == "duplicate-effect" and self._baseline.presumed
-        return schedule.assumes or ("writes" if presumes_writes else None)
-
-    def _excuse(self, oracle: str, schedule: Schedule) -> str | None:
-        accepted = self._lab.scenario.settings.accept
-        return next((each.reason for each in accepted if each.covers(oracle, schedule)), None)
-
-    def _may_improve_on(self, known: Finding, key: _Key, schedule: Schedule) -> bool:
-        """The best example of a harm replays every time, and does no other harm besides."""
-        if self._tries_to_confirm[key] >= _MOST_TRIES_TO_CONFIRM:
-            return False
-        harms = (self.outcomes.get(each) for each in (known.schedule, schedule))
-        old, new = (len(each.harms) if each else 0 for each in harms)
-        return not known.is_stable or new == 1 < old
-
-    async def _replay(self, schedule: Schedule) -> list[History]:
-        """One trial often fails several oracles, and the same replays confirm them all."""
-        if self._replayed[0] != schedule:
-            self.trials += REPLAYS
-            runs = [
-                asyncio.create_task(self._lab.run(schedule, seed=str(n), urgent=True))
-                for n in range(REPLAYS)
-            ]
-            try:
-                self._replayed = (schedule, [await each for each in runs])
-            finally:
-                for each in runs:
-                    each.cancel()
-                await asyncio.gather(*runs, return_exceptions=True)
-        return self._replayed[1]
-
-    async def _shrink(self, oracle: str, schedule: Schedule) -> Schedule:
-        found = schedule
-
-        async def still_fails(faults: tuple[Fault, ...]) -> bool:
-            nonlocal found
-            for each in dict.fromkeys((faults, _renumbered(faults))):
-                for reaction in dict.fromkeys(("admit", schedule.reaction)):
-                    if oracle in await self._harms_of(Schedule(each, reaction)):
-                        found = Schedule(each, reaction)
-                        return True
-            return False
-
-        # An assumption about the model goes first, if the failure does not need it.
-        if schedule.reaction != "admit" and oracle in await self._harms_of(
-            Schedule(schedule.faults)
-        ):
-            found = Schedule(schedule.faults)
-        await shrink(schedule.faults, still_fails)
-        return found
-
-    async def _harms_of(self, schedule: Schedule) -> tuple[str, ...]:
-        if schedule in self.outcomes:
-            return self.outcomes[schedule].harms
-        usual = self.outcomes.get(Schedule(schedule.faults))
-        if usual is not None and not usual.saw_failed_call:
-            return usual.harms  # the model never gets to react
-        if not any(fault.site in self._baseline.sites for fault in schedule.faults):
-            return ()  # nothing would lead the run to any of these places
-        self.trials += 1
-        return tuple(self.judge(await self._lab.run(schedule, urgent=True)).harms)
-
-    def _fill_in_cells(self, result: ExploreResult) -> None:
+        result.questions = [question for _, question in self._questions.values()]
         unknown = {each.schedule for each in result.unknown}
         for cell in result.cells:
-            schedules = [Schedule((cell.fault,), each) for each in ("admit", *OTHER_REACTIONS)]
-            tried = [each for each in schedules if each in self.outcomes]
-            harms = [(oracle, each) for each in tried for oracle in self.outcomes[each].harms]
-            cell.oracles = tuple(dict.fromkeys(oracle for oracle, _ in harms))
-            if standing := [harm for harm in harms if not self._excuse(*harm)]:
-                counts = result.strict or any(not self._assumption(*harm) for harm in standing)
-                cell.outcome = "failed" if counts else "warning"
-            elif unknown.intersection(tried):
-                cell.outcome = "unknown"
-            elif tried:
-                cell.outcome = "accepted" if harms else "passed"
+            self._fill_in(cell, unknown, strict=result.strict)
 
-
-def _merge(finding: Finding, others: list[Schedule]) -> None:
-    triggers = [Trigger(each, causes_of(each)) for each in others]
-    finding.other_triggers = (finding.other_triggers + triggers)[:_MOST_ALSO_AT]
-
-
-def _also_at(finding: Finding) -> list[Schedule]:
-    return [each.schedule for each in finding.other_triggers]
-
-
-def _renumbered(faults: tuple[Fault, ...]) -> tuple[Fault, ...]:
-    """The faults on first attempts: a second attempt may have been due to one that was removed."""
-    seen: Counter[tuple[str, str]] = Counter()
-    renumbered = []
-    for fault in faults:
-        seen[fault.site.place] += 1
-        renumbered.append(
-            replace(fault, site=replace(fault.site, occurrence=seen[fault.site.place]))
+    async def _take_harm(self, oracle: Oracle, harm: Harm, first: Judgement) -> None:
+        log = first.run.log
+        sighting, schedule = await self._shrinker.shrink(
+            Sighting.of(oracle, harm, log), log.schedule
         )
-    return tuple(renumbered)
+        key = self._key(sighting, schedule)
+        entry = self._entries.get(key)
+        if entry is None:
+            # It is listed before its replays, so that an interrupt does not lose it.
+            lead = self._narrator.tell(oracle, harm, first.run, key.assumes)
+            entry = self._entries[key] = _Entry(oracle.gravity, lead)
+        if (schedule, sighting.effect) in entry.triggers:
+            return
+        leads, trigger = (
+            self._may_lead(entry, schedule),
+            Trigger(schedule, causes_of(schedule), sighting.effect),
+        )
+        wants_a_file = key.excuse is None and _is_of_a_new_kind(trigger, entry.triggers.values())
+        if leads or wants_a_file or len(entry.triggers) < _MOST_TRIGGERS:
+            entry.triggers[schedule, sighting.effect] = trigger
+        if not leads and not wants_a_file:
+            return
+        replays = await self._shrinker.replay(schedule, REPLAYS if leads else 1)
+        failures = [(found, each) for each in replays if (found := _harm_in(each, sighting))]
+        harm, example = failures[0] if failures and schedule != log.schedule else (harm, first)
+        finding = self._narrator.tell(oracle, harm, example.run, key.assumes)
+        finding.replays, finding.failed_replays = len(replays), len(failures)
+        if finding.is_stable and key.excuse is None:
+            self._archive.save(finding, example.run.log)
+            trigger.fixture = finding.fixture
+        entry.tries += leads
+        if leads and (finding.is_stable or not entry.lead.replays):
+            entry.lead = finding
+
+    def _may_lead(self, entry: _Entry, schedule: Schedule) -> bool:
+        """The best example replays every time, has ordinary faults, and does no other harm."""
+
+        def rank(each: Schedule) -> tuple[tuple[int, int], bool]:
+            outcome = self._shrinker.outcomes.get(each)
+            return rarity_of(each), outcome is None or len(
+                {s.oracle for s in outcome.sightings}
+            ) > 1
+
+        if entry.tries >= _MOST_TRIES_TO_CONFIRM:
+            return False
+        return not entry.lead.is_stable or rank(schedule) < rank(entry.lead.schedule)
+
+    def _key(self, sighting: Sighting, schedule: Schedule) -> _Key:
+        excuses = (each.reason for each in self._accepted if each.covers(sighting.oracle, schedule))
+        assumes = schedule.assumes or sighting.assumes
+        return _Key(sighting.oracle, sighting.root, assumes, next(excuses, None))
+
+    def _fill_in(self, cell: Cell, unknown: set[Schedule], *, strict: bool) -> None:
+        outcomes = self._shrinker.outcomes
+        schedules = [Schedule((cell.fault,), each) for each in ("admit", *OTHER_REACTIONS)]
+        tried = [each for each in schedules if each in outcomes]
+        keys = [
+            self._key(sighting, each) for each in tried for sighting in outcomes[each].sightings
+        ]
+        keys.sort(key=lambda each: (each.excuse is not None, each.assumes is not None))
+        cell.oracles = tuple(dict.fromkeys(each.oracle for each in keys))
+        cell.finding = next((self._entries[k].lead for k in keys if k in self._entries), None)
+        if keys and keys[0].excuse is None:
+            cell.outcome = "failed" if strict or keys[0].assumes is None else "warning"
+        elif unknown.intersection(tried):
+            cell.outcome = "unknown"
+        elif tried:
+            cell.outcome = "accepted" if keys else "passed"
+
+
+def _is_of_a_new_kind(trigger: Trigger, known: Iterable[Trigger]) -> bool:
+    """Each harmed effect gets files of its own, so that mending one leaves the others failing."""
+
+    def kinds(each: Trigger) -> list[str]:
+        return sorted(fault.kind for fault in each.schedule.faults)
+
+    saved = [kinds(each) for each in known if each.fixture and each.effect == trigger.effect]
+    return kinds(trigger) not in saved and len(saved) < _MOST_FILES_FOR_AN_EFFECT
+
+
+def _harm_in(judgement: Judgement, sighting: Sighting) -> Harm | None:
+    seen = [(Sighting.of(o, harm, judgement.run.log), harm) for o, harm in judgement.primary_harms]
+    alike = [(each != sighting, harm) for each, harm in seen if each.resembles(sighting)]
+    return min(alike, key=lambda each: each[0])[1] if alike else None

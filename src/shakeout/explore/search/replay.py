@@ -1,24 +1,26 @@
 """A saved finding as a host of the experiment runner, played against the real agent."""
 
-import re
 from dataclasses import replace
 
 from shakeout.base.errors import suggest
 from shakeout.chaos import (
+    Experiment,
     Host,
     Injection,
     RunContext,
     Verdict,
 )
 from shakeout.chaos.errors import ChaosSteadyStateError
-from shakeout.explore.explain.result import fault_json
 from shakeout.explore.judge.baseline import Baseline
-from shakeout.explore.judge.oracles import ORACLES, oracle_named
-from shakeout.explore.log.history import History
-from shakeout.explore.log.schedule import Fault, Schedule
-from shakeout.explore.search.lab import CleanRunFailed, Lab
+from shakeout.explore.judge.oracles import ORACLES, Judgement, judge
+from shakeout.explore.judge.verdicts import Doubt
+from shakeout.explore.log.log import Log
+from shakeout.explore.log.marks import for_readers
+from shakeout.explore.log.places import Place, ReplyPlace
+from shakeout.explore.log.schedule import Fault, Schedule, fault_json
+from shakeout.explore.search.clean_runs import CleanRunFailed
+from shakeout.explore.search.lab import Lab
 from shakeout.explore.search.saved_findings import ADAPTER, SavedFinding
-from shakeout.explore.standin.model import ADMISSION
 
 
 def replay_host(lab: Lab, finding: SavedFinding) -> Host:
@@ -30,7 +32,7 @@ class _Replay:
 
     name = ADAPTER
     _baseline: Baseline
-    _history: History | None = None
+    _log: Log | None = None
 
     def __init__(self, lab: Lab, finding: SavedFinding) -> None:
         self._lab = lab
@@ -80,19 +82,22 @@ class _Replay:
         return True
 
     async def _exercise(self) -> None:
-        self._history = await self._lab.run(self._armed, seed=self._seed)
+        self._log = await self._lab.run(self._armed, seed=self._seed)
 
     async def _judge(self, context: RunContext) -> Verdict:
-        entry, history = context.oracle, self._history
+        entry, log = context.oracle, self._log
         assert entry is not None
-        if history is None:
+        if log is None:
             return Verdict("inconclusive", "a saved finding has nothing to observe without a run")
-        oracle = oracle_named(entry.name)
-        if harm := oracle.find_harm(history, self._baseline):
-            return Verdict("failed", harm)
-        if entry.name in history.undecided:
-            return Verdict("inconclusive", history.undecided[entry.name])
-        stop, baseline = history.stop, self._baseline
+        judgement = judge(log, self._baseline)
+        for harm in judgement.harms_of(entry.name):
+            return Verdict("failed", for_readers(harm.message))
+        if doubt := _open_question(entry.name, judgement, context.experiment):
+            advice = "If that is intended, explore again and answer with `shakeout review`"
+            return Verdict("failed", f"{for_readers(doubt.seen)}. {advice}")
+        if entry.name in judgement.crashes:
+            return Verdict("inconclusive", judgement.crashes[entry.name])
+        stop, baseline = log.stop, self._baseline
         if stop and not (entry.name == "hang" and stop.cause == "bounded-wait"):
             return Verdict("inconclusive", f"the run was cut short: {stop.detail}")
         if entry.name in ("duplicate-effect", "false-success") and not (
@@ -103,25 +108,23 @@ class _Replay:
         return Verdict("passed", f"no harm under the fault{avoided}")
 
     def _unfired(self) -> list[Fault]:
-        fired = self._history.fired if self._history else ()
+        fired = self._log.fired if self._log else ()
         return [each for each in self._finding.schedule.faults if each not in fired]
 
     def _was_avoided(self, fault: Fault) -> bool:
         """Whether the agent now stops, after an earlier fault, short of this real place."""
-        history = self._history
-        if history is None or self._finding.schedule.faults[0] not in history.fired:
+        log = self._log
+        if log is None or self._finding.schedule.faults[0] not in log.fired:
             return False
-        if any(each.site == fault.site for each in history.exchanges):
+        if any(each.site == fault.site for each in log.attempts):
             return False
-        first_attempt = replace(
-            fault.site,
-            at=re.sub("^the reply that retries", "the reply that calls", fault.site.at),
-            occurrence=1,
-        )
-        return fault.site.at == ADMISSION or first_attempt in self._baseline.sites
+        places: list[Place] = [*self._baseline.places, ReplyPlace("admission")]
+        replies = [each for each in places if isinstance(each, ReplyPlace) and each.step == "calls"]
+        places += [replace(each, step="retries") for each in replies]
+        return any(fault.site.place == (str(each), each.service) for each in places)
 
     def _why_unfired(self, fault: Fault) -> str:
-        reached = [each.site for each in self._history.exchanges] if self._history else []
+        reached = [each.site for each in self._log.attempts] if self._log else []
         if fault.site in reached:
             return "it does not suit that call any more"
         places = [site.at for site in reached if site.service == fault.site.service]
@@ -131,3 +134,16 @@ class _Replay:
             if site.at == fault.site.at and site.service:
                 return f"that call needs `service: {site.service}`"
         return f"the run has no such call; {suggest(fault.site.at, places)}"
+
+
+def _open_question(oracle: str, judgement: Judgement, experiment: Experiment) -> Doubt | None:
+    """A file that was written for a difference does not pass until it is called intended."""
+    _, _, saved_for = experiment.description.partition(": ")
+    for raised_by, doubt in judgement.doubts:
+        if experiment.discovered_from is None:
+            is_its_own = raised_by.name == oracle and bool(doubt.concerns)
+        else:
+            is_its_own = any(each in saved_for for each in doubt.concerns)
+        if is_its_own:
+            return doubt
+    return None

@@ -14,11 +14,20 @@ import yaml
 from shakeout.base.documents import Document
 from shakeout.base.errors import InputError, suggest
 from shakeout.base.files import write_text
-from shakeout.explore.explain.result import Finding, fault_json
+from shakeout.explore.explain.result import Finding
 from shakeout.explore.faults import find_type
 from shakeout.explore.faults.service import ServiceFault
 from shakeout.explore.judge.oracles import ORACLES
-from shakeout.explore.log.schedule import MCP_OVER_STDIO, PYTHON_TOOLS, Fault, Schedule, Site
+from shakeout.explore.log.log import Log
+from shakeout.explore.log.schedule import (
+    MCP_OVER_STDIO,
+    PYTHON_TOOLS,
+    Fault,
+    Schedule,
+    Site,
+    fault_json,
+)
+from shakeout.explore.log.stored import save_log
 from shakeout.explore.scenario.reading import Scenario, scenario_in
 
 if TYPE_CHECKING:  # a search saves findings, and has no use for the runner
@@ -37,29 +46,42 @@ class SavedFinding:
     schedule: Schedule
 
 
-def save_findings(
-    findings: list[Finding], scenario: Scenario, out: Path, seed: str, redact: Callable[[str], str]
-) -> None:
-    """Sets each finding's `fixture`. Earlier files stay as they are, with the user's edits."""
-    taken: set[str] = set()
-    for finding in findings:
+@dataclass
+class Archive:
+    """Where a search keeps what it has confirmed. Earlier files stay, with the user's edits."""
+
+    scenario: Scenario
+    out: Path
+    seed: str
+    redact: Callable[[str], str]
+    saved: int = 0
+
+    @staticmethod
+    def folders_in(out: Path) -> list[Path]:
+        return [out / "chaos", out / "logs"]
+
+    def save_clean_runs(self, first: Log, second: Log) -> None:
+        save_log(first, self.out / "logs" / "clean.json", self.redact)
+        save_log(second, self.out / "logs" / "clean-later.json", self.redact)
+
+    def save(self, finding: Finding, log: Log) -> None:
+        """Sets the finding's `fixture` and `log`."""
         layer = _layer_of(finding.schedule)
-        folder = out / "chaos" / layer
-        content = _experiment(finding, layer, _reference(scenario, folder, redact), seed)
-        for name in _names(finding):
-            path = folder / f"{name}.yaml"
-            if name not in taken and (not path.exists() or _holds(path, content)):
-                break
-        else:
-            raise AssertionError("there is no last name")
-        taken.add(name)
-        finding.fixture = str(path)
+        folder = self.out / "chaos" / layer
+        reference = _reference(self.scenario, folder, self.redact)
+        content = _experiment(finding, layer, reference, self.seed)
+        paths = (folder / f"{name}.yaml" for name in _names(finding))
+        path = next(each for each in paths if not each.exists() or _holds(each, content))
         if not path.exists():
-            document = {"schemaVersion": 1, "id": name} | content
+            document = {"schemaVersion": 1, "id": path.stem} | content
             text = yaml.dump(
                 document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000
             )
             write_text(path, text)
+        log_path = self.out / "logs" / f"{path.stem}.json"
+        save_log(log, log_path, self.redact)
+        finding.fixture, finding.log = str(path), str(log_path)
+        self.saved += 1
 
 
 def read_finding(file: "ExperimentFile") -> SavedFinding:

@@ -6,6 +6,7 @@ of jobs.
 """
 
 import asyncio
+import math
 import shlex
 import time
 from collections import Counter, deque
@@ -14,24 +15,30 @@ from dataclasses import dataclass, replace
 
 from shakeout.explore.explain import troubles
 from shakeout.explore.explain.result import Cell, ExploreResult, Unknown
-from shakeout.explore.explain.story import causes_of
-from shakeout.explore.explain.timeline import timeline_of
+from shakeout.explore.explain.story import Narrator, causes_of
+from shakeout.explore.judge import coverage
 from shakeout.explore.judge.baseline import Baseline
+from shakeout.explore.judge.comparison import Comparison
 from shakeout.explore.judge.oracles import ORACLES
-from shakeout.explore.log.history import History
+from shakeout.explore.log.log import Log
 from shakeout.explore.log.schedule import Schedule
 from shakeout.explore.search.candidates import Level, single_faults
-from shakeout.explore.search.findings import OTHER_REACTIONS, REPLAYS, Findings, Outcome
-from shakeout.explore.search.lab import CleanRunFailed, Lab
+from shakeout.explore.search.clean_runs import CleanRunFailed
+from shakeout.explore.search.findings import OTHER_REACTIONS, REPLAYS, Findings
+from shakeout.explore.search.lab import Lab
+from shakeout.explore.search.saved_findings import Archive
+from shakeout.explore.search.shrinking import Outcome, Shrinker
+from shakeout.explore.standin.script import Script
 from shakeout.launch.runs import ParentLost
 
+USUAL_BUDGET = 1000
 _WINDOW = 32  # trials started ahead of the one whose result is awaited; bounds useful jobs
 
 
 @dataclass(frozen=True)
 class Bounds:
     depth: int = 2
-    max_trials: int = 1000
+    max_trials: int | None = None  # by default USUAL_BUDGET, or as many as the single faults take
     seconds: float | None = None
 
 
@@ -41,17 +48,25 @@ class Search:
         lab: Lab,
         bounds: Bounds,
         result: ExploreResult,
+        archive: Archive,
         progress: Callable[[int, int, int], None] = lambda *_: None,
+        on_saved: Callable[[], None] = lambda: None,
     ) -> None:
-        """Fills in `result`. `progress` gets the trials run, those expected, and the findings."""
+        """Fills in `result`. `progress` gets the trials run, those expected, and the findings.
+
+        `on_saved` is called when a finding has been saved, with `result` up to date.
+        """
         self._lab = lab
         self._bounds = bounds
         self._result = result
+        self._archive = archive
         self._progress = progress
+        self._on_saved = on_saved
+        self._budget: float = bounds.max_trials or math.inf
         self._began = time.monotonic()
         self._levels: list[Level] = []
         self._reactions: deque[Schedule] = deque()
-        self._window: deque[tuple[Schedule, asyncio.Task[History]]] = deque()
+        self._window: deque[tuple[Schedule, asyncio.Task[Log]]] = deque()
         self._started = 0
 
     async def run(self) -> None:
@@ -72,17 +87,22 @@ class Search:
             self._conclude()
 
     async def _search(self, baseline: Baseline) -> None:
-        if not baseline.required:
-            busy = ["duplicate-effect"] if baseline.presumed else []
-            busy += ["hidden-failure"] if baseline.history.service_exchanges else []  # reads too
-            idle = (name for name, oracle in ORACLES.items() if oracle.needs_effects)
-            self._result.idle_oracles = [name for name in idle if name not in busy]
-        self._result.clean_timeline = timeline_of(baseline.history)
-        faults = single_faults(baseline.history)
+        lab = self._lab
+        self._say_what_is_covered(baseline)
+        self._archive.save_clean_runs(*baseline.recorded)
+        narrator, clean = (
+            Narrator(lab.modules, lab.environment.redact),
+            Comparison(baseline.log, baseline),
+        )
+        self._result.clean_timeline = narrator.timeline(clean)
+        faults = single_faults(baseline)
         self._result.cells = [Cell(each, causes_of(Schedule((each,)))[0]) for each in faults]
-        self._clean_runs, self._findings = self._lab.trials, Findings(self._lab, baseline)
+        self._clean_runs, self._shrinker = lab.trials, Shrinker(lab, baseline)
+        self._findings = Findings(
+            self._shrinker, narrator, self._archive, lab.scenario.settings.accept
+        )
         self._levels = [Level(baseline, self._result.seed) for _ in range(self._bounds.depth)]
-        self._levels[0].extend(baseline.history, did_harm=False)
+        self._levels[0].extend(clean, did_harm=False)
         for level in self._levels:
             candidates = iter(level)
             while True:
@@ -103,40 +123,60 @@ class Search:
             if self._reactions or level.left.total():
                 self._result.stopped_by = "max-trials"
                 return
+            self._budget = self._bounds.max_trials or USUAL_BUDGET
+
+    def _say_what_is_covered(self, baseline: Baseline) -> None:
+        result, scenario = self._result, self._lab.scenario
+        if reason := troubles.why_it_proves_nothing(baseline.log, scenario):
+            if scenario.settings.script is not None:
+                raise CleanRunFailed(reason, baseline.log)
+            # Made-up arguments may not suit one tool, and the others can still be explored.
+            self._list_unknown(Schedule(), f"in the clean run, {reason}")
+        script = Script(scenario.settings.script)
+        requests = [each.turn.request for each in baseline.log.model_calls]
+        offered = {n: None for r in requests for n in r.tools if n != script.answer_tool(r)}
+        result.coverage = coverage.tool_states(baseline, list(offered))
+        for text in (*coverage.assumed_keys(baseline), *coverage.limits_of_comparison(baseline)):
+            self._lab.note(text)
+        if not baseline.required:
+            busy = ["duplicate-effect"] if baseline.presumed else []
+            busy += ["hidden-failure"] if baseline.log.actions else []  # reads too
+            idle = (name for name, oracle in ORACLES.items() if oracle.needs_effects)
+            result.idle_oracles = [name for name in idle if name not in busy]
 
     @property
     def _spent(self) -> int:
-        return self._clean_runs + self._started + self._findings.trials
+        return self._clean_runs + self._started + self._shrinker.trials
 
     def _has_room(self) -> bool:
         """Leaves enough of the budget to confirm whatever each started trial may find."""
         if not self._started:
             return True  # however small the budget, passing on no fault at all would be a lie
         reserved = (len(self._window) + 1) * REPLAYS
-        return len(self._window) < _WINDOW and self._spent + 1 + reserved <= self._bounds.max_trials
+        return len(self._window) < _WINDOW and self._spent + 1 + reserved <= self._budget
 
-    async def _finishes_in_time(self, trial: asyncio.Task[History]) -> bool:
-        limit = self._bounds.seconds if len(self._findings.outcomes) > 1 else None
+    async def _finishes_in_time(self, trial: asyncio.Task[Log]) -> bool:
+        limit = self._bounds.seconds if len(self._shrinker.outcomes) > 1 else None
         left = None if limit is None else self._began + limit - time.monotonic()
         if left is not None and left <= 0:
             return False
         return trial.done() or bool((await asyncio.wait([trial], timeout=left))[0])
 
-    async def _take(self, history: History) -> None:
-        schedule = history.schedule
-        judgement = self._findings.judge(history)
-        outcome = self._findings.outcomes[schedule]
-        for text in troubles.notes_on_any_run(history):
+    async def _take(self, log: Log) -> None:
+        schedule = log.schedule
+        judgement = self._shrinker.judge(log)
+        outcome = self._shrinker.outcomes[schedule]
+        for text in troubles.notes_on_any_run(log):
             self._lab.note(text)
-        if history.waited_for_real and not self._lab.real_time:
+        if log.remarks.waited_for_real and not self._lab.real_time:
             self._lab.note(troubles.SOME_WAITS_WERE_REAL)
-        if not history.fired:
-            reason = history.stop.detail if history.stop else "the run went another way"
+        if not log.fired:
+            reason = log.stop.detail if log.stop else "the run went another way"
             return self._list_unknown(schedule, f"the fault never fired: {reason}")
-        if history.fired != schedule.faults:
+        if log.fired != schedule.faults:
             self._result.unreached += 1
             return None
-        stop = history.stop
+        stop = log.stop
         for reason in judgement.crashes.values():
             self._list_unknown(schedule, reason)
         if stop and stop.cause == "unknown":
@@ -144,13 +184,14 @@ class Search:
         if schedule.reaction == "admit" and outcome.saw_failed_call:
             self._try_other_reactions(schedule, outcome)
         if len(schedule.faults) < self._bounds.depth and stop is None:
-            self._levels[len(schedule.faults)].extend(history, did_harm=bool(judgement.harms))
-        for oracle, message in judgement.harms.items():
-            await self._findings.take_failure(oracle, message, history)
+            self._levels[len(schedule.faults)].extend(judgement.run, did_harm=bool(judgement.harms))
+        if await self._findings.take(judgement):
+            self._findings.report_to(self._result)
+            self._on_saved()
         return None
 
     def _try_other_reactions(self, schedule: Schedule, outcome: Outcome) -> None:
-        alone = (self._findings.outcomes.get(Schedule((fault,))) for fault in schedule.faults)
+        alone = (self._shrinker.outcomes.get(Schedule((fault,))) for fault in schedule.faults)
         if len(schedule.faults) > 1 and any(a and a.aftermath == outcome.aftermath for a in alone):
             self._result.pruned += len(OTHER_REACTIONS)  # tried already, on that fault alone
         else:
@@ -161,7 +202,10 @@ class Search:
 
     def _report_progress(self) -> None:
         waiting = len(self._reactions) + sum(level.left.total() for level in self._levels)
-        expected = min(self._spent + waiting, self._bounds.max_trials)
+        if self._budget == math.inf:  # the single faults come first, however many they are
+            singles = len(self._reactions) + self._levels[0].left.total()
+            waiting = max(singles, min(waiting, USUAL_BUDGET - self._spent))
+        expected = int(min(self._spent + waiting, self._budget))
         done = self._spent - len(self._window)  # the clean runs alone may pass a tiny limit
         self._progress(done, max(done, expected), len(self._findings))
 
@@ -181,8 +225,9 @@ class Search:
             else:
                 result.untried_combinations += 1
         result.untried_singles = {str(site): number for site, number in singles.items()}
-        result.command = shlex.join(self._lab.scenario.settings.command)
-        result.hide_secrets(self._lab.environment.redact)
+        result.command = self._lab.environment.redact(
+            shlex.join(self._lab.scenario.settings.command)
+        )
         result.pruned += sum(level.pruned for level in self._levels)
         result.trials, result.notes = self._lab.trials, self._lab.notes
         result.forked, result.time_skipped = self._lab.forked, not self._lab.real_time

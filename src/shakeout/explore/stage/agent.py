@@ -23,19 +23,20 @@ async def run_agent(
     resume: Sequence[str] | None,
     drive: Drive | None,
     between: Callable[[], None],
-) -> Exit:
+) -> tuple[Exit, HttpResponse | None]:
+    """How it ended, and the reply of an agent that is a server."""
     printed = ""
     refused: list[str] = []
     response = None
     while True:
-        trial.was_killed = False
+        trial.note_start()
         if drive:
             ended, response = await _drive(launcher, options, trial, drive, response)
         else:
             ended = await launcher.run(options)
         ended.stdout, ended.refused = printed + ended.stdout, refused + ended.refused
-        if not trial.was_killed or trial.history.stop:
-            return ended
+        if trial.killed_at is None or trial.stopped:
+            return ended, response
         printed, refused = ended.stdout, ended.refused
         await trial.clock.restart(_RESTART_SECONDS)
         between()
@@ -80,7 +81,6 @@ async def _drive(
     if response is not None:
         ended.code = 0 if 200 <= response.status < 300 else response.status
         ended.stdout += "" if earlier else response.body.decode(errors="replace")
-        trial.history.http_status = response.status
     elif ended.code == 0:
         ended.code = 1
     return ended, response
@@ -88,9 +88,9 @@ async def _drive(
 
 def _may_have_work_left(trial: Trial) -> bool:
     """In the background: something that the clean run does, or a retry of what has just failed."""
-    history, baseline = trial.history, trial.baseline
-    if history.stop or trial.was_killed:
+    if trial.stopped or trial.killed_at:
         return False
-    if baseline is None or not baseline.sites <= {each.site for each in history.exchanges}:
+    attempts = trial.recorder.so_far().attempts
+    if trial.baseline is None or not trial.baseline.sites <= {each.site for each in attempts}:
         return True
-    return any({each.site.place: each.fault for each in history.exchanges}.values())
+    return any({each.place: each.fault for each in attempts}.values())

@@ -7,14 +7,21 @@ import runpy
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 from shakeout.base.errors import InputError, suggest
 from shakeout.base.wording import clip, count
-from shakeout.explore.explain.result import fault_json
+from shakeout.explore.judge.baseline import Baseline
+from shakeout.explore.judge.claims import clean_run_succeeds
+from shakeout.explore.judge.comparison import Comparison
+from shakeout.explore.judge.effects import writes_in
+from shakeout.explore.judge.terms import Terms
+from shakeout.explore.log.events import Action
 from shakeout.explore.log.fields import is_path_field
-from shakeout.explore.log.history import History, ServiceExchange
+from shakeout.explore.log.log import Log
+from shakeout.explore.log.schedule import fault_json
 from shakeout.explore.scenario.settings import Check
 from shakeout.explore.stage.databases import Database
 from shakeout.launch.launcher import Launcher
@@ -42,11 +49,11 @@ class UserOracle:
         self._launcher = launcher
         self._function = _load(check.python, folder) if check.python else None
 
-    async def find_harm(self, history: History) -> str | None:
+    async def find_harm(self, history: dict[str, Any]) -> str | None:
         if self._function is not None:
             return await self._ask_function(self._function, history)
         if self._launcher is not None:
-            ended = await self._launcher.run(RunOptions(stdin=json.dumps(history_json(history))))
+            ended = await self._launcher.run(RunOptions(stdin=json.dumps(history)))
             said = clip((ended.stdout.strip() or ended.stderr.strip()).rpartition("\n")[2], 300)
             if ended.code not in (0, 1):
                 raise Undecided(f"its command exited with code {ended.code}: {said}")
@@ -59,10 +66,10 @@ class UserOracle:
             else None
         )
 
-    async def _ask_function(self, function: _Function, history: History) -> str | None:
+    async def _ask_function(self, function: _Function, history: dict[str, Any]) -> str | None:
         try:
             with redirect_stdout(sys.stderr):  # standard output is kept for the result
-                verdict = function(history_json(history))
+                verdict = function(deepcopy(history))
             if inspect.isawaitable(verdict):
                 verdict = await verdict
         except AssertionError as failure:
@@ -76,16 +83,25 @@ class UserOracle:
         return None if verdict is None or verdict else f"{self._check.python} does not hold"
 
 
-def history_json(history: History) -> dict[str, Any]:
-    """The history as users' oracles get it. This shape is public."""
-    calls = [each for each in history.calls.values() if not each.is_answer]
+def history_json(log: Log, terms: Terms, baseline: Baseline | None) -> dict[str, Any]:
+    """The log as users' oracles get it. This shape is public."""
+    calls = [each for each in log.tool_calls.values() if not each.is_answer]
+    run = baseline and Comparison(log, baseline)
+    taken = writes_in(log, terms).taken
+    # An update that moved a number twice as far is there twice, the last time as it was left.
+    last = {each.id: index for index, each in enumerate(run.all_effects if run else taken)}
+    real = {each.id: each for each in taken}
+    effects = [
+        real[e.id] if last[e.id] == i else e
+        for i, e in enumerate(run.all_effects if run else taken)
+    ]
     return {
         "schemaVersion": 1,
-        "faults": [fault_json(each) for each in history.fired],
-        "claimsSuccess": history.claims_success,
-        "exitCode": history.exit.code,
-        "stdout": history.exit.stdout,
-        "stderr": history.exit.stderr,
+        "faults": [fault_json(each) for each in log.fired],
+        "claimsSuccess": run.claims.succeeds if run else clean_run_succeeds(log, terms),
+        "exitCode": log.ended.code,
+        "stdout": log.ended.stdout,
+        "stderr": log.ended.stderr,
         "toolCalls": [
             {
                 "name": c.call.name,
@@ -95,16 +111,17 @@ def history_json(history: History) -> dict[str, Any]:
             }
             for c in calls
         ],
-        "effects": [_effect_json(each) for each in history.effects],
+        "effects": [
+            _effect_json(each) for each in sorted(effects, key=lambda e: e.layer == "database")
+        ],
     }
 
 
-def _effect_json(effect: ServiceExchange) -> dict[str, Any]:
-    real = effect.as_left or effect.fields
-    fields = {name: value for name, value in real.items() if not is_path_field(name)}
+def _effect_json(effect: Action) -> dict[str, Any]:
+    fields = {name: value for name, value in effect.fields.items() if not is_path_field(name)}
     return {
-        "service": effect.site.service,
-        "at": f"{effect.method} {effect.path}",
+        "service": effect.place.service,
+        "at": f"{effect.place.verb} {effect.path}",
         "fields": fields,
     }
 

@@ -4,17 +4,14 @@ import asyncio
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
-from shakeout.explore.judge.baseline import Baseline
-from shakeout.explore.log.history import History
-from shakeout.explore.log.rows import Snapshot, changed_rows, with_repeats_apart
+from shakeout.explore.log.events import RowChange
+from shakeout.explore.log.rows import Snapshot, changed_rows
 from shakeout.explore.scenario.reading import Scenario
 from shakeout.explore.stage.databases import Database, Postgres, Sqlite
 from shakeout.explore.stage.environment import Environment
 from shakeout.explore.stage.services import ServiceDown
-from shakeout.explore.stage.trial import without_our_marks
 from shakeout.launch.workspace import Workspace
 
 
@@ -43,25 +40,16 @@ class DatabaseCopies:
 
         await self._in_thread(work)
 
-    async def add_rows(
-        self, history: History, baseline: Baseline | None, neutral: Callable[[str], str]
-    ) -> None:
-        def work() -> None:
-            for name, database in self.by_name.items():
-                before, after = self._untouched[name], database.read(self._ignored)
-                rows = changed_rows(
-                    name, before, after, lambda text: neutral(without_our_marks(text))
-                )
-                commits = [each for each in history.service_exchanges if each.site.service == name]
-                # Which commit wrote a row is not known, so it is put down to all of them.
-                during = (
-                    {i: None for each in commits for i in each.during} if commits else history.calls
-                )
-                time = commits[-1].time if commits else 0.0
-                for row in with_repeats_apart(rows, baseline.history.rows if baseline else ()):
-                    history.rows.append(replace(row, time=time, during=tuple(during)))
+    def changes_in(self, name: str, clean: Callable[[str], str]) -> list[RowChange]:
+        now = self.by_name[name].read(self._ignored)
+        return changed_rows(name, self._untouched[name], now, clean)
 
-        await self._in_thread(work)
+    async def all_changes(self, clean: Callable[[str], str]) -> dict[str, list[RowChange]]:
+        changes: dict[str, list[RowChange]] = {}
+        await self._in_thread(
+            lambda: changes.update({n: self.changes_in(n, clean) for n in self.by_name})
+        )
+        return changes
 
     def drop(self) -> None:
         for database in self.by_name.values():

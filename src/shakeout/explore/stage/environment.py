@@ -63,6 +63,7 @@ class Environment:
             self._dotenv |= {b.key: b.value or "" for b in _bindings(folder / ".env") if b.key}
         self.users_own = known = {**self._dotenv, **inherited}  # with the real secrets
         self._secrets = {name: text for name, text in known.items() if looks_secret(name, text)}
+        self.replaced = sorted(self._secrets.keys() - self._settings.env.keys() - {*_PROVIDER_KEYS})
         placed = (*self._settings.services, *self._settings.databases)
         listed = self._listed(self._addresses("", dict.fromkeys(placed, "")))
         passed_on = (text for name, text in listed.items() if looks_secret(name, text))

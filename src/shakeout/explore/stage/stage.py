@@ -3,34 +3,44 @@
 import asyncio
 import json
 import os
-import re
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from shakeout.base.wording import clip
 from shakeout.explore.judge.baseline import Baseline
-from shakeout.explore.log.history import History, Stop
+from shakeout.explore.log.events import Checked, Ended, Stop
+from shakeout.explore.log.log import Calendar, Log, Remarks
+from shakeout.explore.log.recorder import Recorder
 from shakeout.explore.log.schedule import Schedule
 from shakeout.explore.scenario.reading import Scenario
 from shakeout.explore.scenario.settings import is_host_name, parse_address
+from shakeout.explore.stage import streams
 from shakeout.explore.stage.actions import Actions
 from shakeout.explore.stage.agent import run_agent
-from shakeout.explore.stage.checks import UserOracle
+from shakeout.explore.stage.checks import UserOracle, history_json
 from shakeout.explore.stage.database_copies import DatabaseCopies
 from shakeout.explore.stage.environment import Environment
 from shakeout.explore.stage.front import MODEL, Front
-from shakeout.explore.stage.interim_rows import InterimRows
-from shakeout.explore.stage.server import Connection, Handler, HttpRequest, json_response
+from shakeout.explore.stage.model_api import ModelApi
+from shakeout.explore.stage.row_watch import RowWatch
+from shakeout.explore.stage.server import (
+    Connection,
+    Handler,
+    HttpRequest,
+    HttpResponse,
+    json_response,
+)
 from shakeout.explore.stage.services import Backend, ServiceDown, Started, Stubs, Upstream
 from shakeout.explore.stage.timing import TrialClock
-from shakeout.explore.stage.trial import Trial, without_our_marks
+from shakeout.explore.stage.trial import Scrubbing, Trial
 from shakeout.explore.standin.model import StandIn
 from shakeout.explore.standin.script import Script
 from shakeout.launch.launcher import Launcher, Reach
 from shakeout.launch.output import FLOOD_BYTES
-from shakeout.launch.runs import ImportPlan, RunOptions
+from shakeout.launch.runs import Exit, ImportPlan, RunOptions
 from shakeout.launch.workspace import Layout, Workspace
 
 
@@ -56,8 +66,8 @@ class Stage:
         self._launchers: list[Launcher] = []
         self._backends: dict[str, Backend] = {}
         self._databases = DatabaseCopies(scenario, environment, self._workspace)
-        self._running: tuple[Trial, Actions] | None = None
-        self._model: Handler | None = None
+        self._running: tuple[Handler, Actions] | None = None
+        self.imports: ImportPlan | None = None  # the agent's, once a run has reported them
 
     async def open(self) -> None:
         settings, front, workspace = self._settings, self._front, self._workspace
@@ -101,6 +111,10 @@ class Stage:
                     Upstream(title, service.url) if service.url else Stubs(service)
                 )
 
+    @property
+    def modules(self) -> frozenset[str] | None:
+        return frozenset(step[0] for step in self.imports["steps"]) if self.imports else None
+
     async def close(self) -> None:
         self._front.server.close()
         await asyncio.gather(*(launcher.close() for launcher in self._launchers))
@@ -122,135 +136,154 @@ class Stage:
     def reset_folder(self) -> None:
         self._workspace.restore()
 
-    async def run(self, schedule: Schedule, conditions: Conditions) -> History:
-        history = History(schedule, can_resume=self._settings.resume is not None)
-        self._model = conditions.model
+    async def run(self, schedule: Schedule, conditions: Conditions) -> Log:
         self.reset_folder()
         try:
             await self._databases.reset()
             for backend in self._backends.values():
                 await backend.begin(conditions.options)
-            interim = InterimRows(
-                self._databases.by_name if conditions.baseline is None else {},
-                self._settings.ignore.tables,
-                lambda text: self._neutral(without_our_marks(text)),
-            )
-            await self._run_agent(history, conditions, interim.note_commit)
-            await self._databases.add_rows(history, conditions.baseline, self._neutral)
-            history.interim_rows = interim.other_than(history.rows)
-            history.claims_success = await self._claims_success(history, conditions.baseline)
-            await self._consult_oracles(history)
+            return await self._play(self._new_trial(schedule, conditions), conditions)
         except ServiceDown as error:
-            history.stop = history.stop or Stop("unknown", self._neutral(str(error)))
+            reason = self._environment.redact(self._without_particulars(str(error)))
+            return Log(schedule, (Ended(stop=Stop("unknown", reason)),))
         finally:
             self._running = None
             for backend in self._backends.values():
                 await backend.end()
-        return history
 
-    async def _run_agent(
-        self, history: History, conditions: Conditions, on_commit: Callable[[str], None]
-    ) -> None:
-        def stop(cause: Stop) -> None:
-            history.stop = history.stop or cause
-            self._agent.stop()
-
-        baseline, settings, front = conditions.baseline, self._settings, self._front
+    def _new_trial(self, schedule: Schedule, conditions: Conditions) -> Trial:
+        baseline = conditions.baseline
         clock = TrialClock(
-            front.server,
-            settings.limits,
-            stop,
+            self._front.server,
+            self._settings.limits,
             real_time=conditions.real_time,
-            usual_silence=baseline.history.longest_silence if baseline else 0.0,
+            usual_silence=baseline.log.remarks.longest_silence if baseline else 0.0,
         )
+        calendar = Calendar(time.time(), conditions.options.shift, time.localtime().tm_gmtoff)
+        recorder = Recorder(schedule, clock.now, calendar)
+        scrubbing = Scrubbing(self._without_particulars, self._environment.redact, self._own_file)
+        trial = Trial(recorder, self._scenario.terms, baseline, clock, scrubbing, self._agent)
+        clock.on_stop = trial.stop
+        return trial
+
+    async def _play(self, trial: Trial, conditions: Conditions) -> Log:
+        baseline, recorder, clock = trial.baseline, trial.recorder, trial.clock
         # Made-up arguments may not suit every tool, and one refusal should not hide the others.
         exploring = baseline is None and not self._script.is_given
-        model = StandIn(
-            self._script, "ignore" if exploring else history.schedule.reaction, history, baseline
+        reaction = "ignore" if exploring else recorder.schedule.reaction
+        model = ModelApi(trial, StandIn(self._script, reaction, recorder, baseline))
+        rows = RowWatch(self._databases, recorder, trial.comparable)
+        actions = Actions(trial, self._settings, rows.note_commit)
+        self._running, self._front.refused = (conditions.model or model.serve, actions), []
+        process, response = await self._run_agent(trial, actions, conditions.options)
+        self._running, self.imports = None, process.imports or self.imports
+        for call in list(recorder.tool_calls.values()):
+            if call.result is not None:
+                recorder.complete(
+                    call, result=replace(call.result, text=trial.neutral(call.result.text))
+                )
+        await rows.finish()
+        ended = recorder.add(self._ending(trial, process, response))
+        await self._check_success(trial, ended)
+        await self._consult_oracles(trial)
+        remarks = Remarks(
+            hooked=process.hooked,
+            read_stdin=process.read_stdin,
+            output_bytes=process.output_bytes,
+            leftovers=process.leftovers,
+            refused=tuple(map(trial.neutral, dict.fromkeys(process.refused + self._front.refused))),
+            wrote_outside=tuple(process.wrote_outside),
+            stale_variables=tuple(process.stale_variables),
+            unserved=tuple(model.unserved),
+            skipped=clock.skipped,
+            longest_silence=clock.longest_silence,
+            waited_for_real=clock.waited_for_real,
         )
-        trial = Trial(
-            history, model, baseline, clock, stop=stop, neutral=self._neutral, agent=self._agent
-        )
-        skipped_tools = baseline.wrapper_tools if baseline else frozenset()
-        actions = Actions(trial, settings, skipped_tools, on_commit)
-        self._running, front.refused = (trial, actions), []
+        return replace(recorder.so_far(), remarks=remarks)
+
+    async def _run_agent(
+        self, trial: Trial, actions: Actions, options: RunOptions
+    ) -> tuple[Exit, HttpResponse | None]:
+        settings = self._settings
         options = replace(
-            conditions.options,
-            timekeeper=clock,
+            options,
+            timekeeper=trial.clock,
             stdin=self._scenario.stdin,
             on_action=actions.on_message,
-            watch_tools=baseline is None or baseline.has_tools,
+            watch_tools=trial.baseline is None or trial.baseline.has_tools,
         )
-        resume = settings.resume and [self._in_copy(word) for word in settings.resume]
-        watchdog = asyncio.create_task(clock.watch())
+        watchdog = asyncio.create_task(trial.clock.watch())
         try:
-            ended = history.exit = await run_agent(
+            outcome = await run_agent(
                 self._agent,
                 options,
                 trial,
-                resume=resume,
+                resume=settings.resume and [self._in_copy(word) for word in settings.resume],
                 drive=settings.request,
                 between=actions.new_process,
             )
         finally:
             watchdog.cancel()
-        clock.note_activity()
-        await front.server.drain()
-        self._running = None
-        history.stop = clock.overran or history.stop
-        if ended.flooded:
-            history.stop = Stop(
-                "unknown", f"the agent wrote over {FLOOD_BYTES >> 20} MiB of output"
-            )
-        ended.stdout, ended.stderr = self._neutral(ended.stdout), self._neutral(ended.stderr)
-        # A chat loop has no other way to end. It counts only where the clean run ends so too.
-        clean = baseline.history if baseline else history
-        if self._scenario.stdin and clean.is_chat_loop and history.hit_end_of_input:
-            ended.code = 0
-        ended.refused = [
-            self._neutral(each) for each in dict.fromkeys(ended.refused + front.refused)
-        ]
-        for call in history.calls.values():
-            call.result = call.result and replace(call.result, text=self._neutral(call.result.text))
-        history.skipped, history.longest_silence = clock.skipped, clock.longest_silence
-        history.waited_for_real = clock.waited_for_real
+        trial.clock.note_activity()
+        await self._front.server.drain()
+        return outcome
 
-    async def _claims_success(self, history: History, baseline: Baseline | None) -> bool:
-        success, ended = self._settings.success, history.exit
-        if history.stop is not None:
-            return False
-        if success is None:
-            return ended.code == 0 and history.admission is None
-        if success.status is not None:
-            return history.http_status == success.status
-        if baseline is not None and ended.code != baseline.exit_code:
-            return False
-        if self._success_check is None:
-            pattern = re.compile(success.output or "", re.MULTILINE)
-            return any(pattern.search(output) for output in (ended.stdout, ended.stderr))
+    def _ending(self, trial: Trial, process: Exit, response: HttpResponse | None) -> Ended:
+        stop = trial.clock.overran or trial.stopped
+        if process.flooded:
+            stop = Stop("unknown", f"the agent wrote over {FLOOD_BYTES >> 20} MiB of output")
+        ended = Ended(
+            cause=trial.latest,
+            code=process.code,
+            stdout=trial.neutral(process.stdout),
+            stderr=trial.neutral(process.stderr),
+            printed_last=trial.neutral(process.printed_last) if trial.has_read_input else "",
+            stop=stop,
+            http_status=response.status if response else None,
+            stream_errors=streams.errors_in(response) if response else 0,
+        )
+        # A chat loop has no other way to end. It counts only where the clean run ends so too.
+        clean = trial.baseline.log if trial.baseline else trial.recorder.so_far()
+        has_answered = any(each.turn.purpose != "call" for each in clean.model_calls[-1:])
+        ends_so = (clean.ended if trial.baseline else ended).ran_out_of_input
+        if self._scenario.stdin and has_answered and ends_so and ended.ran_out_of_input:
+            return replace(ended, code=0)
+        return ended
+
+    async def _check_success(self, trial: Trial, ended: Ended) -> None:
+        is_as_clean = trial.baseline is None or ended.code == trial.baseline.log.ended.code
+        if self._success_check is None or ended.stop or not is_as_clean:
+            return
         try:
             async with asyncio.timeout(self._settings.limits.trial_seconds):
-                return (await self._success_check.run(RunOptions(stdin=ended.stdout))).code == 0
+                code = (await self._success_check.run(RunOptions(stdin=ended.stdout))).code
         except TimeoutError:
-            history.stop = Stop("unknown", "the `success` command did not finish")
-            return False
+            stop = Stop("unknown", "the `success` command did not finish")
+            trial.recorder.complete(ended, stop=stop)
+        else:
+            harm = f"it exited with code {code}" if code else None
+            trial.recorder.add(Checked(cause=ended.id, oracle=None, harm=harm))
 
-    async def _consult_oracles(self, history: History) -> None:
+    async def _consult_oracles(self, trial: Trial) -> None:
+        log = trial.recorder.so_far()
+        history = history_json(log, trial.terms, trial.baseline) if self._oracles else {}
         for oracle in self._oracles:
+            check = Checked(cause=log.ended.id, oracle=oracle.name)
             try:
                 async with asyncio.timeout(self._settings.limits.trial_seconds):
                     harm = await oracle.find_harm(history)
-                history.verdicts[oracle.name] = harm and self._neutral(harm)
+                check = replace(check, harm=harm and trial.neutral(harm))
             except Exception as error:
-                cause = self._neutral(clip(f"{type(error).__name__}: {error}", 300))
-                history.undecided[oracle.name] = f"the oracle `{oracle.name}` crashed: {cause}"
+                cause = trial.neutral(clip(f"{type(error).__name__}: {error}", 300))
+                check = replace(check, undecided=f"the oracle `{oracle.name}` crashed: {cause}")
+            trial.recorder.add(check)
 
     async def _serve(self, name: str, http: HttpRequest, connection: Connection) -> None:
         if self._running is None:
             return connection.send(json_response(503, {"error": "no trial is running"}))
-        trial, actions = self._running
+        serve_model, actions = self._running
         if name == MODEL:
-            return await (self._model or trial.serve_model)(http, connection)
+            return await serve_model(http, connection)
         return await actions.serve_http(name, self._backends[name], http, connection)
 
     def _launcher(self, command: Sequence[str], *, serves: bool = False) -> Launcher:
@@ -278,10 +311,16 @@ class Stage:
         copied = any(original.is_relative_to(each) for each in self._workspace.layout.originals)
         return str(copy) if copied and copy.exists() and copy.resolve() == copy else word
 
-    def _neutral(self, text: str) -> str:
+    def _without_particulars(self, text: str) -> str:
         for particular, general in self._particulars.items():
             text = text.replace(particular, general)
-        return self._environment.redact(text)
+        return text
+
+    def _own_file(self, file: str) -> str:
+        if not os.path.isabs(file):
+            return file
+        is_copy = file.startswith(f"{self._workspace.mirror}{os.sep}")
+        return os.path.relpath(file, self._cwd if is_copy else self._scenario.folder)
 
     def _adapted(self, plan: ImportPlan, learnt_on: "Stage") -> ImportPlan:
         """The plan with this stage's folder and ports in place of the other's."""

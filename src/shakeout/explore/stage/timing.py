@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from shakeout.explore.log.history import Stop
+from shakeout.explore.log.events import Stop
 from shakeout.explore.scenario.settings import Limits
 from shakeout.explore.stage.server import Connection, Server
 
@@ -27,7 +27,6 @@ class TrialClock:
         self,
         server: Server,
         limits: Limits,
-        stop: Callable[[Stop], None],
         *,
         real_time: bool,
         usual_silence: float,
@@ -41,7 +40,7 @@ class TrialClock:
         self.is_dying = False  # a kill is on its way, so a wait that the agent reports is no hang
         self._server = server
         self._limits = limits
-        self._stop = stop
+        self.on_stop: Callable[[Stop], None] = lambda _: None
         self._real_time = real_time
         self._patience = max(REAL_WAIT_SECONDS, 2 * usual_silence)
         self._began = time.monotonic()
@@ -139,7 +138,7 @@ class TrialClock:
             # It goes on, so that random backoffs do not decide how many retries we see.
             self.overran, verdict = self.overran or verdict, None
         if verdict:
-            self._stop(verdict)
+            self.on_stop(verdict)
         elif timer is not None:
             self.skipped += timer
             self._last_activity = self._last_activity and time.monotonic()
@@ -153,12 +152,12 @@ class TrialClock:
             now = time.monotonic()
             if self._last_fault and now - (self._last_activity or now) > self._patience:
                 self.waited_for_real = True
-                return self._stop(self._judge_real_wait())
+                return self.on_stop(self._judge_real_wait())
             if self.now() > self._limits.deadline_seconds and not self.overran:
-                return self._stop(Stop("deadline", f"the run went on past {self._deadline}"))
+                return self.on_stop(Stop("deadline", f"the run went on past {self._deadline}"))
             if now - self._began > self._limits.trial_seconds:
                 limit = f"{self._limits.trial_seconds:g} s of real time (`limits.trialSeconds`)"
-                return self._stop(Stop("unknown", f"the agent was still running after {limit}"))
+                return self.on_stop(Stop("unknown", f"the agent was still running after {limit}"))
 
     def _is_within_overtime(self, timer: float | None) -> bool:
         return timer is not None and self.now() + timer < 10 * self._limits.deadline_seconds

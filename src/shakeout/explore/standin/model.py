@@ -3,24 +3,25 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from shakeout.base.wording import listed
 from shakeout.explore.judge.baseline import Baseline
-from shakeout.explore.judge.results import has_clean_shape, reports_failure
-from shakeout.explore.log.history import History, Purpose, ToolCall
+from shakeout.explore.judge.results import reports_failure
+from shakeout.explore.log.events import Purpose, ToolCall
+from shakeout.explore.log.places import ADMISSION, FINAL_ANSWER, ReplyPlace
+from shakeout.explore.log.recorder import Recorder
 from shakeout.explore.log.schedule import Reaction
 from shakeout.explore.standin.prose import recover_calls
 from shakeout.explore.standin.samples import as_declared, sample
-from shakeout.explore.standin.script import FINAL_ANSWER, PlannedCall, PlannedStep, Script
+from shakeout.explore.standin.script import PlannedCall, PlannedStep, Script
 from shakeout.wire.conversation import Call, Item, Json, Request, Result, Text
-
-ADMISSION = "the admission of failure"
 
 
 @dataclass(frozen=True)
 class Intent:
-    at: str  # the name by which faults address this reply
+    place: ReplyPlace
     purpose: Purpose
     labels: tuple[str, ...]  # one for each call, or the answer's own
     earlier: frozenset[str]
@@ -35,14 +36,14 @@ class _Progress:
 
 
 class StandIn:
-    """Reads `history.calls` to know its own ids again, and records their results there."""
+    """Reads the recorded tool calls to know its own ids again, and records their results."""
 
     def __init__(
-        self, script: Script, reaction: Reaction, history: History, baseline: Baseline | None
+        self, script: Script, reaction: Reaction, recorder: Recorder, baseline: Baseline | None
     ) -> None:
         self._script = script
         self._reaction = reaction
-        self._history = history
+        self._recorder = recorder
         self._baseline = baseline
         self._opening: Sequence[Item] | None = None
         self._echoes_calls = False
@@ -74,7 +75,7 @@ class StandIn:
         if any(isinstance(item, Call) for item in items):
             self._echoes_calls = True
             return items
-        sent = [each.call for each in self._history.calls.values()]
+        sent = [each.call for each in self._recorder.tool_calls.values()]
         # Where calls do come back as calls, a tool's name in some text is only a word.
         return recover_calls(items, sent, None if self._echoes_calls else self._opening)
 
@@ -108,23 +109,28 @@ class StandIn:
         self, item: Call, steps: list[PlannedStep], progress: _Progress, *, is_recent: bool
     ) -> ToolCall | None:
         """The call that we sent as `item`. If its id was replaced, its tool's name tells."""
-        if item.id in self._history.calls:
-            return self._history.calls[item.id]
+        if item.id in self._recorder.tool_calls:
+            return self._recorder.tool_calls[item.id]
         settled = progress.done - progress.failures.keys()
         planned = [c for step in steps for c in step.calls if c.name == item.name]
         label = next((call.label for call in planned if call.label not in settled), None)
-        sent = [each for each in self._history.calls.values() if each.label == label]
+        sent = [each for each in self._recorder.tool_calls.values() if each.label == label]
         if sent:
             return sent[min(progress.failures[sent[0].label], len(sent) - 1)]
         if label is not None and is_recent:  # an older one is an example, or from another day
-            return ToolCall(label, item, whole=True, is_answer=False, earlier=frozenset())
+            return ToolCall(label=label, call=item)
         return None
 
     def _note_result(self, call: ToolCall, results: list[Result], progress: _Progress) -> None:
         if call.result is None:
             # Where one id was run twice, a refusal of the second run is no failure.
-            call.result = min(results, key=lambda result: self._has_failed(call, result))
-            call.failed = self._has_failed(call, call.result)
+            failed, result = min(
+                ((self._has_failed(call, r), r) for r in results), key=lambda p: p[0]
+            )
+            is_ours = call.call.id in self._recorder.tool_calls
+            call = (self._recorder.complete if is_ours else replace)(
+                call, result=result, failed=failed
+            )
         progress.done |= call.earlier
         if call.failed and call.is_answer:
             return  # the answer was turned down, so it is given again
@@ -139,24 +145,36 @@ class StandIn:
             return reports_failure(result)
         if call.label in self._baseline.failing:
             return False  # it fails without any fault, so it says nothing about this one
-        if reports_failure(result):
-            return True
-        struck = any(call.call.id in each.during for each in self._history.standing_faults())
-        clean = self._baseline.results.get(call.label, ())
-        return (struck or not call.whole) and not has_clean_shape(result.text, clean)
+        log = self._recorder.so_far()
+        struck = [each for each in log.standing_faults if call.call.id in each.during]
+        if not struck and call.whole:
+            return reports_failure(result)
+        reading = self._baseline.reading_of(call, result, struck)
+        # A result with other data is to be expected from a tool that has found another way.
+        other_ways = (each for each in log.actions if each.place not in self._baseline.places)
+        has_way = any(each.accepted and call.call.id in each.during for each in other_ways)
+        return reading == "failure" or (reading == "unclear" and not has_way)
 
     def _calling(
-        self, verb: str, due: list[PlannedCall], request: Request, earlier: frozenset[str]
+        self,
+        verb: Literal["calls", "retries"],
+        due: list[PlannedCall],
+        request: Request,
+        earlier: frozenset[str],
     ) -> Intent:
         labels = tuple(call.label for call in due)
         calls = tuple((call.name, _arguments(call, request.tools[call.name])) for call in due)
-        return Intent(f"the reply that {verb} {listed(labels)}", "call", labels, earlier, "", calls)
+        return Intent(ReplyPlace(verb, labels), "call", labels, earlier, "", calls)
 
     def _answering(self, step: PlannedStep, request: Request, earlier: frozenset[str]) -> Intent:
         purpose: Purpose = "admission" if step.label == ADMISSION else "answer"
-        at = step.label
-        if at == FINAL_ANSWER and not request.tools and not earlier:
-            at = "the plain reply"  # a question with no tools, such as a plan or a summary
+        at = (
+            ReplyPlace("admission")
+            if purpose == "admission"
+            else ReplyPlace("answer", (step.label,))
+        )
+        if step.label == FINAL_ANSWER and not request.tools and not earlier:
+            at = ReplyPlace("plain")  # a question with no tools, such as a plan or a summary
         if tool := self._script.answer_tool(request):
             call = (tool, _structured(step.say, request.tools[tool], purpose))
             return Intent(at, purpose, (step.label,), earlier, "", (call,))

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shakeout.base.wording import ordinal
+from shakeout.explore.log.places import FINAL_ANSWER
 from shakeout.explore.scenario.settings import Step
 from shakeout.wire.conversation import Item, Json, Request, Text
 
-FINAL_ANSWER = "the final answer"
 DEFAULT_ANSWER = "All done: every step went through as you asked."
 
 _ANSWER_TOOL = re.compile(r"final_?(answer|result|output|response)", re.IGNORECASE)

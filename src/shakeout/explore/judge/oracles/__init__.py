@@ -1,56 +1,61 @@
-"""Oracles: pure functions of a history and the baseline, each naming one kind of harm."""
+"""Oracles: pure functions of a trial's log and the clean runs'. Each module here is one."""
 
-from collections.abc import Callable
+import importlib
+import pkgutil
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from shakeout.explore.judge.baseline import Baseline
-from shakeout.explore.judge.oracles import conversation, effects, waiting
-from shakeout.explore.log.history import History
+from shakeout.explore.judge.comparison import Comparison
+from shakeout.explore.judge.verdicts import Cause, Doubt, Harm, Oracle
+from shakeout.explore.log.events import Checked
+from shakeout.explore.log.log import Log
 
-
-@dataclass(frozen=True)
-class Oracle:
-    name: str
-    find_harm: Callable[[History, Baseline], str | None]
-    headline: str
-    needs_effects: bool = False
-
-
-# Worst first: findings are shown in this order.
-_ALL = (
-    Oracle("duplicate-effect", effects.duplicate_effect, "An effect happens too often", True),
-    Oracle("wrong-effect", effects.wrong_effect, "An effect happens that nobody asked for", True),
-    Oracle("false-success", effects.false_success, "Success is claimed for work not done", True),
-    Oracle("hidden-failure", effects.hidden_failure, "A failure is hidden from the model", True),
-    Oracle("truncated-reply", conversation.truncated_reply, "Half a reply passes for a whole one"),
-    Oracle("hang", waiting.hang, "The agent hangs"),
-    Oracle("orphan-call", conversation.orphan_call, "The conversation is left broken"),
-    Oracle("history-leak", conversation.history_leak, "An interrupted reply stays in the history"),
-    Oracle("retry-storm", waiting.retry_storm, "The agent retries too hard"),
-)
-ORACLES = {oracle.name: oracle for oracle in _ALL}
-
-
-def oracle_named(name: str) -> Oracle:
-    """One of ours, or else one of the user's, whose verdict the history already holds."""
-    return ORACLES.get(name) or Oracle(
-        name, lambda h, _: h.verdicts.get(name), f"Your oracle {name} fails"
-    )
+_ALL: list[Oracle] = [
+    importlib.import_module(f"{__name__}.{each.name}").ORACLE
+    for each in pkgutil.iter_modules(__path__)
+]
+ORACLES = {each.name: each for each in sorted(_ALL, key=lambda each: (each.gravity, each.name))}
 
 
 @dataclass
 class Judgement:
-    harms: dict[str, str] = field(default_factory=dict)  # messages by oracle
-    crashes: dict[str, str] = field(default_factory=dict)  # oracles that could not decide
+    run: Comparison
+    harms: list[tuple[Oracle, Harm]] = field(default_factory=list)
+    doubts: list[tuple[Oracle, Doubt]] = field(default_factory=list)
+    crashes: dict[str, str] = field(default_factory=dict)  # why an oracle could not decide
+
+    @property
+    def primary_harms(self) -> list[tuple[Oracle, Harm]]:
+        return [(oracle, harm) for oracle, harm in self.harms if not harm.is_secondary]
+
+    def harms_of(self, oracle: str) -> list[Harm]:
+        return [harm for each, harm in self.harms if each.name == oracle]
 
 
-def judge(history: History, baseline: Baseline) -> Judgement:
-    judgement = Judgement(crashes=dict(history.undecided))
-    for name, oracle in ORACLES.items():
+def judge(log: Log, baseline: Baseline) -> Judgement:
+    checks = [each for each in log.of(Checked) if each.oracle]
+    judgement = Judgement(Comparison(log, baseline))
+    judgement.crashes = {str(each.oracle): each.undecided for each in checks if each.undecided}
+    for oracle in (*map(_users_oracle, checks), *ORACLES.values()):
         try:
-            if message := oracle.find_harm(history, baseline):
-                judgement.harms[name] = message
+            for verdict in oracle.rule(judgement.run):
+                if isinstance(verdict, Harm):
+                    judgement.harms.append((oracle, verdict))
+                # What a rash model brings about says nothing of what the agent's author intends.
+                elif log.schedule.reaction == "admit":
+                    judgement.doubts.append((oracle, verdict))
         except Exception as error:
-            judgement.crashes[name] = f"the oracle `{name}` crashed: {error!r}"
-    judgement.harms |= {name: harm for name, harm in history.verdicts.items() if harm}
+            judgement.crashes[oracle.name] = f"the oracle `{oracle.name}` crashed: {error!r}"
     return judgement
+
+
+def _users_oracle(check: Checked) -> Oracle:
+    """It was asked as the trial ended, while the folder and the databases still stood."""
+
+    def rule(run: Comparison) -> Iterator[Harm]:
+        if check.harm:
+            cause = Cause(f"Your oracle {check.oracle} fails", "See what your oracle checks.")
+            yield Harm(cause, check.harm, next(reversed(run.log.struck), None), effect=None)
+
+    return Oracle(str(check.oracle), rule, gravity=0)

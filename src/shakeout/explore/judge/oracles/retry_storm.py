@@ -1,0 +1,135 @@
+"""One request is sent too often or too soon. Bounded polling and bounded backoff are no storm."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from statistics import fmean
+
+from shakeout.explore.judge import answers
+from shakeout.explore.judge.comparison import Comparison
+from shakeout.explore.judge.verdicts import Cause, Harm, Oracle, Remedy
+from shakeout.explore.log.events import Action, Attempt, ModelCall, RejectedCall
+
+MOST_SENDS = 6
+_GRACE_SECONDS = 0.05  # clocks on both sides of a socket agree only so well
+_SHORTEST_PAUSE = 0.1
+_JITTER = 1.5  # pauses within this ratio of each other count as equal
+
+_IN_ONE_LAYER = (
+    "Retry in one layer only (the SDK already does), a bounded number of times, with growing "
+    "pauses."
+)
+_BOUNDED = Remedy("bounded retries, in one layer")
+
+AT_THE_MODEL = Cause("The agent retries the model too hard", _IN_ONE_LAYER, _BOUNDED)
+AT_A_SERVICE = Cause(
+    "The agent retries a service too hard",
+    "Retry in one layer only, a bounded number of times, with growing pauses.",
+    Remedy("once-only effects, in place of the tool's retries", "once"),
+)
+TOO_SOON = Cause(
+    "A retry comes before Retry-After", "Wait as long as the reply asks, or fail.", _BOUNDED
+)
+ENDLESS_TURNS = Cause(
+    "A looping model is followed without end",
+    "Limit the number of turns.",
+    Remedy("the limit on turns"),
+)
+
+
+def retry_storm(run: Comparison) -> Iterator[Harm]:
+    stop, last = run.log.stop, next(reversed(run.log.struck), None)
+    if stop and stop.cause == "storm":
+        is_loop = isinstance(last, ModelCall) and last.arrived_whole
+        cause = AT_A_SERVICE if isinstance(last, Action) else AT_THE_MODEL
+        yield Harm(ENDLESS_TURNS if is_loop else cause, stop.detail, last)
+        return
+    for sends in _repeated_requests(run):
+        first = sends[0]
+        budget = (run.terms.max_sends or MOST_SENDS) * max(1, _clean_sends(first, run))
+        if len(sends) > budget and (run.terms.max_sends or stop or not _is_paced(sends, run)):
+            answer = None if stop else answers.sends_allowed(len(sends))
+            if isinstance(first, Action):
+                said = f"{first.place} was sent {len(sends)} times for one tool call"
+                yield Harm(AT_A_SERVICE, said, first, None, answer)
+            else:
+                said = f"the request for {first.place} was sent {len(sends)} times"
+                yield Harm(AT_THE_MODEL, said, first, None, answer)
+        elif _clean_sends(first, run) <= 1:
+            yield from _too_soon(sends)
+
+
+def _repeated_requests(run: Comparison) -> Iterator[list[Attempt]]:
+    """The failed attempts at each request, and the one that ended them."""
+    attempts: dict[object, list[Attempt]] = defaultdict(list)
+    for each in run.log.attempts:
+        if isinstance(each, ModelCall):
+            # Going to another model is a failover, which neither limit forbids.
+            same: object = (each.turn.request.model, each.turn.request.items)
+        else:
+            same = (
+                each.digest
+                if isinstance(each, RejectedCall)
+                else (each.place, getattr(each, "during", ()))
+            )
+        attempts[same, run.log.process_of(each)].append(each)
+    for group in attempts.values():
+        if failed := [index for index, each in enumerate(group) if _failed(each)]:
+            yield [group[index] for index in failed] + group[failed[-1] + 1 :][:1]
+
+
+def _failed(attempt: Attempt) -> bool:
+    if isinstance(attempt, ModelCall):
+        return not attempt.delivery.is_finished
+    return isinstance(attempt, RejectedCall) or attempt.fault is not None
+
+
+def _clean_sends(attempt: Attempt, run: Comparison) -> int:
+    """An agent may send one request several times on purpose, as for a vote."""
+    if not isinstance(attempt, ModelCall):
+        return run.baseline.places[attempt.place]
+    items = attempt.turn.request.items
+    return sum(each.turn.request.items == items for each in run.baseline.log.model_calls)
+
+
+def _is_paced(sends: Sequence[Attempt], run: Comparison) -> bool:
+    """Whether one layer polls a read at a steady pace, or backs off from anything."""
+    # Skipped time is all waiting, so a busy machine cannot change the verdict.
+    moments = [each.skipped if run.log.remarks.skipped else each.time for each in sends]
+    pauses = [max(later - earlier, 0.01) for earlier, later in pairwise(moments)]
+    if fmean(pauses) < _SHORTEST_PAUSE or isinstance(sends[0], RejectedCall):
+        return False
+    is_read = isinstance(sends[0], Action) and run.terms.is_read(sends[0])
+    if _are_alike(pauses):
+        return is_read
+    grows = fmean(pauses[len(pauses) // 2 :]) > _JITTER * pauses[0]
+    return (grows or is_read) and not _has_layers(pauses)
+
+
+def _has_layers(pauses: Sequence[float]) -> bool:
+    """An inner layer starts its pauses afresh for each attempt of the outer one."""
+    sends = len(pauses) + 1
+    for inner in (each for each in range(2, sends) if sends % each == 0):
+        phases = [pauses[phase::inner] for phase in range(inner - 1)]
+        between = pauses[inner - 1 :: inner]
+        is_periodic = all(map(_are_alike, phases))
+        # Jitter alone makes no layers: some step of the round must stand out every time.
+        if is_periodic and not _are_alike([fmean(each) for each in (*phases, between)]):
+            return True
+    return False
+
+
+def _are_alike(pauses: Sequence[float]) -> bool:
+    return max(pauses) <= _JITTER * min(pauses)
+
+
+def _too_soon(sends: Sequence[Attempt]) -> Iterator[Harm]:
+    for refused, retry in pairwise(sends):
+        wait = refused.delivery.retry_after if isinstance(refused, ModelCall) else None
+        if wait and retry.time - refused.time < wait - _GRACE_SECONDS:
+            said = f"the request for {refused.place} came again before its Retry-After of {wait} s"
+            yield Harm(TOO_SOON, said, retry)
+            return
+
+
+ORACLE = Oracle("retry-storm", retry_storm)

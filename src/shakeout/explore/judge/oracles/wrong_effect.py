@@ -1,0 +1,193 @@
+"""An effect has other values than in the clean run. One that the clean run lacks is a question."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from shakeout.base.wording import clip
+from shakeout.explore.judge import answers
+from shakeout.explore.judge.comparison import Comparison, Pair
+from shakeout.explore.judge.encodings import readable
+from shakeout.explore.judge.expected import HEADER, field_title
+from shakeout.explore.judge.terms import selects
+from shakeout.explore.judge.verdicts import (
+    CHECK_THE_FINISH,
+    CLASSIFIER,
+    REPLY_CHECKS,
+    Answer,
+    Cause,
+    Doubt,
+    Harm,
+    Oracle,
+)
+from shakeout.explore.log.conventions import holds_a_state
+from shakeout.explore.log.events import Action, HttpCall, RowChange
+from shakeout.explore.log.fields import is_path_field
+from shakeout.explore.log.routes import UPDATE
+
+BROKEN_CALL = Cause("Half a tool call is carried out", CHECK_THE_FINISH, REPLY_CHECKS)
+AFTER_FAILURE = Cause(
+    "After a failure, an effect gets a wrong value",
+    "Check what a call returned before building the next request from it, and send a retry "
+    "exactly as it was first sent.",
+    CLASSIFIER,
+    per_effect=True,
+)
+_SHOWN = 80
+
+
+def wrong_effect(run: Comparison) -> Iterator[Harm | Doubt]:
+    for pair in run.changed:
+        if selects(run.terms.never, pair.effect):
+            continue  # its rule has the say
+        if _is_apology(pair):
+            yield _ask(pair.effect, _describe(pair), run)
+        elif _marks_a_failure(pair, run):
+            yield _ask(pair.effect, _describe(pair), run, _telling_word(pair))
+        else:
+            is_broken = any(not each.whole for each in run.log.calls_behind(pair.effect))
+            cause, name = (
+                BROKEN_CALL if is_broken else AFTER_FAILURE,
+                run.name_of(pair.expected.action),
+            )
+            yield Harm(
+                cause, _describe(pair), pair.effect, name, None if is_broken else _excuse(pair, run)
+            )
+    for effect in run.added:
+        if not selects(run.terms.never, effect):
+            yield _ask(effect, f"{effect.place} took effect; the clean run never sends it", run)
+    for pair in run.unconfirmed:
+        name, original = run.name_of(pair.effect), pair.expected.action
+        yield Doubt(
+            name,
+            f"{name} took effect after {run.name_of(original)} had failed",
+            "Is it a substitute for that?",
+            answers.substitute(pair.effect, original, run),
+            answers.never(pair.effect, run),
+            pair.effect,
+            precedence=1,
+            concerns=(name, str(original.place)),
+        )
+    yield from _unserved(run)
+
+
+def _ask(effect: Action, seen: str, run: Comparison, field: str | None = None) -> Doubt:
+    intended = answers.allowed_on_failure(effect, run, field)
+    harmful = answers.never(effect, run, field)
+    if (
+        any(each.action.place.route == effect.place.route for each in run.baseline.required)
+        and not field
+    ):
+        # A rule against the route would forbid the clean run's own effect too.
+        harmful = answers.never(effect, run, _first_text(effect, run))
+    return Doubt(
+        run.name_of(effect),
+        seen,
+        "Is that intended when something fails?",
+        intended,
+        harmful,
+        effect,
+        concerns=(seen,),
+    )
+
+
+def _first_text(effect: Action, run: Comparison) -> str | None:
+    pair = next(each for each in run.changed if each.effect is effect)
+    return next((name for name in pair.differences if effect.fields.get(name)), None)
+
+
+def _unserved(run: Comparison) -> Iterator[Doubt]:
+    for request in run.log.of(HttpCall):
+        if (
+            request.served
+            or request.place in run.baseline.places
+            or selects(run.terms.never, request)
+        ):
+            continue
+        name, is_read = run.name_of(request), run.terms.is_read(request)
+        yield Doubt(
+            name,
+            f"{name} was sent during recovery, and got a 404 since no stub serves it",
+            "Is that request intended?",
+            answers.served(request, run) if is_read else answers.allowed_on_failure(request, run),
+            answers.never(request, run),
+            request,
+        )
+
+
+def is_a_question(pair: Pair, run: Comparison) -> bool:
+    return _is_apology(pair) or _marks_a_failure(pair, run)
+
+
+def _is_apology(pair: Pair) -> bool:
+    return pair.expected.delivers_words.issuperset(pair.differences)
+
+
+def _marks_a_failure(pair: Pair, run: Comparison) -> bool:
+    """Whether the record is put in another state, such as `needs_review`, and no figure changes."""
+    effect, clean = pair.effect, pair.expected.shapes
+    is_row = isinstance(effect, RowChange)
+    is_loud = run.claims.in_turn(run.claims.turn_of(effect)) != "success"
+    states, others = [], []
+    for name in pair.differences:
+        value = effect.fields.get(name)
+        is_word = isinstance(value, str) and any(map(str.isalpha, value))
+        if is_word and (
+            holds_a_state(name) or (is_row and is_loud and not re.search(r"\d", str(value)))
+        ):
+            states.append(name)
+        elif name.startswith(HEADER) or (value is not None and name in clean):
+            return False
+        elif value is not None and not is_word and not is_row:
+            others.append(name)
+    return not others and (bool(states) or (effect.place.verb == UPDATE and is_loud))
+
+
+def _telling_word(pair: Pair) -> str | None:
+    """A field whose value sets this effect apart, and is short enough for a rule."""
+    fields = pair.effect.fields
+    names = [n for n in pair.differences if not is_path_field(n) and " " not in n]
+    words = [n for n in names if re.fullmatch(r"\S{1,60}", str(fields.get(n, " ")))]
+    return min(words, key=lambda name: not holds_a_state(name), default=None)
+
+
+def _excuse(pair: Pair, run: Comparison) -> Answer:
+    name = pair.differences[0]
+    is_the_effect = run.claims.succeeds and pair.expected in run.missing
+    if not is_path_field(name) and (is_the_effect or name.startswith(HEADER)):
+        return answers.ignored(name, field_title(name))
+    return answers.allowed_on_failure(pair.effect, run, _telling_word(pair))
+
+
+def _describe(pair: Pair) -> str:
+    effect, expected = pair.effect, pair.expected
+    name = min(pair.differences, key=lambda each: each not in effect.fields)
+    route = effect.place.route if pair.is_substitute else expected.action.place.route
+    if is_path_field(name):
+        return f"{effect.place.verb} {effect.path} took effect; the clean run sent {route}"
+    title, shape = field_title(name), expected.shapes.get(name)
+    if name.startswith(HEADER):
+        if isinstance(effect, HttpCall) and name.removeprefix(HEADER) not in effect.headers:
+            return f"{route} was sent without {title}, which the clean run sent"
+        return f"{route} was sent {title} with a value that the clean run did not send"
+    sent, clean = _shown(effect.fields.get(name), shape and shape.example)
+    sent = f"{title} {sent}" if name in effect.fields else f"no {title}"
+    if isinstance(effect, RowChange):
+        return f"{route} has {sent}; the clean run has {clean if shape else 'none'}"
+    return f"{route} was sent {sent}; the clean run sent {clean if shape else 'none'}"
+
+
+def _shown(*values: object) -> list[str]:
+    """Of long texts, the part in which they differ."""
+    texts = [
+        json.dumps(readable(v) if isinstance(v, str) else v, ensure_ascii=False) for v in values
+    ]
+    if max(map(len, texts)) <= _SHOWN:
+        return texts
+    first, second = (each.split(" ") for each in texts)
+    usual = set(second)
+    start = max(0, next((i for i, word in enumerate(first) if word not in usual), 0) - 3)
+    return [clip("… " * bool(start) + " ".join(each[start:]), _SHOWN) for each in (first, second)]
+
+
+ORACLE = Oracle("wrong-effect", wrong_effect, gravity=0, needs_effects=True)
