@@ -40,20 +40,21 @@ class Ran:
 
     @property
     def found(self):
-        """Each finding as (oracle, assumes, fault kinds...)."""
+        """Each trigger of each finding, as (oracle, assumes, fault kinds...)."""
         return {
-            (each["oracle"], each["assumes"], *(fault["kind"] for fault in each["faults"]))
+            (each["oracle"], each["assumes"], *kinds)
             for each in self.json["findings"]
+            for kinds in _triggers(each)
         }
 
     def finding(self, oracle, *kinds, assumes=None):
+        """The first that these faults trigger."""
         matches = [
             each
             for each in self.json["findings"]
-            if (each["oracle"], each["assumes"]) == (oracle, assumes)
-            and tuple(fault["kind"] for fault in each["faults"]) == kinds
+            if (each["oracle"], each["assumes"]) == (oracle, assumes) and kinds in _triggers(each)
         ]
-        assert len(matches) == 1, (self.found, self.json["problem"])
+        assert matches, (self.found, self.json["problem"])
         return matches[0]
 
     @property
@@ -64,6 +65,10 @@ class Ran:
     def problem(self):
         assert (self.code, self.json["status"]) == (3, "inconclusive"), self.stderr
         return self.json["problem"]["message"]
+
+
+def _triggers(finding):
+    return [tuple(f["kind"] for f in faults) for faults in (finding["faults"], *finding["alsoAt"])]
 
 
 def environment(**more):

@@ -123,5 +123,5 @@ def test_a_kill_that_is_slow_to_land_is_no_hang(project, monkeypatch):
             await lab.prepare()
             return await lab.run(Schedule((kill,)))
 
-    history = asyncio.run(trial())
-    assert (history.fired, history.stop, history.exit.code) == ((kill,), None, 0)
+    log = asyncio.run(trial())
+    assert (log.fired, log.stop, log.ended.code) == ((kill,), None, 0)

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from sdk_apis import APIS, QUESTION, ChatApi, GeminiApi, MessagesApi, ResponsesApi
 
 from shakeout.explore.faults.model import MODEL_FAULTS
-from shakeout.explore.log.history import Delivery, Turn
-from shakeout.explore.stage.trial import _response_for
+from shakeout.explore.log.events import Delivery, Turn
+from shakeout.explore.stage.model_api import response_for
 from shakeout.wire.conversation import Call, Rejection, Reply, Result, Text, first_orphan
 from shakeout.wire.provider import Provider
 
@@ -42,7 +42,7 @@ def striking(kind, reply, fault):
     def respond(dialect, request):
         text = request.stream or dialect.whole_arguments_are_text
         api.delivery = fault.strike(Turn(request, reply, "call", (), text, True)) or Delivery(reply)
-        response = _response_for(api.delivery, request, dialect)
+        response = response_for(api.delivery, request, dialect)
         return httpx2.Response(response.status, headers=response.headers, content=response.body)
 
     api.respond = respond

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from shakeout.explore.log.fields import is_about_now
-from shakeout.explore.log.history import History
+from shakeout.explore.judge.dates import is_about_now
+from shakeout.explore.log.log import Calendar
+from shakeout.explore.log.recorder import Recorder
 from shakeout.explore.log.schedule import Schedule
 from shakeout.explore.scenario.settings import Step
 from shakeout.explore.standin.model import StandIn
@@ -46,7 +47,7 @@ odd_schemas = st.dictionaries(KEYWORDS, odd, max_size=3)
 @example({"enum": 1}, None)
 def test_the_model_answers_whatever_the_schema(schema, args):
     script = Script([Step(call="pay", args=args), Step(say="Done.")])
-    model = StandIn(script, "admit", History(Schedule()), None)
+    model = StandIn(script, "admit", Recorder(Schedule()), None)
     asked = [Text("user", "Hi")]
     ((_, sent),) = model.decide(Request("m", asked, tools={"pay": schema})).calls
     assert args is None or json.loads(sent).keys() == args.keys()
@@ -65,5 +66,5 @@ def test_gemini_reads_or_rejects_whatever_the_schema(schema):
 
 
 def test_a_huge_number_is_no_timestamp():
-    assert not is_about_now(10**400, 1.8e9)
-    assert is_about_now(1_800_000_000_000, 1.8e9)
+    assert not is_about_now(10**400, Calendar(1.8e9))
+    assert is_about_now(1_800_000_000_000, Calendar(1.8e9))

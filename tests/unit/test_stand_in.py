@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shakeout.explore.judge.results import looks_like_success, reports_failure
-from shakeout.explore.log.history import History, ToolCall
+from shakeout.explore.judge.results import reading_of, reports_failure
+from shakeout.explore.log.events import ToolCall
+from shakeout.explore.log.recorder import Recorder
 from shakeout.explore.log.schedule import Schedule
 from shakeout.explore.scenario.settings import Step
 from shakeout.explore.standin.model import StandIn
@@ -21,14 +22,16 @@ STEPS = [{"call": "look"}, {"call": "pay"}, {"say": "Done."}]
 
 
 def model(steps=STEPS, reaction="admit", sent=()):
-    history = History(Schedule())
-    stand_in = StandIn(Script(steps and [Step(**each) for each in steps]), reaction, history, None)
+    recorder = Recorder(Schedule())
+    stand_in = StandIn(Script(steps and [Step(**each) for each in steps]), reaction, recorder, None)
 
     def at(*items, tools=("look", "pay"), **options):
-        return stand_in.decide(Request("m", items, tools=dict.fromkeys(tools, {}), **options)).at  # noqa: RUF024
+        request = Request("m", items, tools={name: {} for name in tools}, **options)
+        return str(stand_in.decide(request).place)
 
     at(HI)
-    history.calls |= {call.id: ToolCall(call.name, call, True, False, frozenset()) for call in sent}
+    for call in sent:
+        recorder.add(ToolCall(label=call.name, call=call))
     return at
 
 
@@ -157,7 +160,7 @@ def test_failure_is_recognised(text, failed):
     ],
 )
 def test_what_looks_like_a_success(text, clean, success):
-    assert looks_like_success(Result("1", text), [clean]) == success
+    assert (reading_of(Result("1", text), [clean]) == "success") == success
 
 
 leaves = st.one_of(

@@ -60,7 +60,8 @@ def demo(
                 finding.fixture = finding.log = None  # they are about to be deleted
                 for trigger in finding.other_triggers:
                     trigger.fixture = None
-            show_exploration(to, result)
+            result.folder = result.folder if out else "."
+            show_exploration(to, result, saved if out else None)
             to.print()
             if result.stopped_by == "interrupt":
                 raise typer.Exit(INTERRUPTED)

@@ -114,7 +114,7 @@ def explore(
     if not as_json or result.problem:
         to = console(stderr=as_json)
         to.print()
-        show_exploration(to, result)
+        show_exploration(to, result, out)
         say(to, f"Saved in {out}; the report is {out / 'report.html'}", "dim")
     raise typer.Exit(exit_code([result.status], interrupted=result.stopped_by == "interrupt"))
 

@@ -1,5 +1,7 @@
 """A log as the steps that a report shows."""
 
+import re
+
 from shakeout.base.wording import clip
 from shakeout.explore.explain.result import Moment
 from shakeout.explore.faults import type_of
@@ -9,6 +11,7 @@ from shakeout.explore.log.events import Action, Attempt, ModelCall, RejectedCall
 from shakeout.explore.log.fields import is_path_field
 
 _MOST_STEPS = 60
+_EXCEPTION = re.compile(r"[\w.]*(Error|Exception)\b")
 
 
 def timeline_of(run: Comparison) -> list[Moment]:
@@ -26,15 +29,20 @@ def timeline_of(run: Comparison) -> list[Moment]:
 
 
 def telling_line(run: Comparison) -> str | None:
-    """The last line of output that the clean runs do not have."""
+    """A line of output that the clean runs do not have."""
     ended, cleans = run.log.ended, (run.baseline.log.ended, run.baseline.later.ended)
     first, second = (set(f"{each.stdout}\n{each.stderr}".splitlines()) for each in cleans)
     varying = {tuple(words_of(line)) for line in first ^ second}
     for output in (ended.stdout, ended.stderr)[:: -1 if ended.code else 1]:
-        for line in reversed(output.splitlines()):
-            is_usual = line in first or tuple(words_of(line)) in varying
-            if not is_usual and any(map(str.isalnum, line)):
-                return line
+        lines = [
+            line
+            for line in output.splitlines()
+            if line not in first and tuple(words_of(line)) not in varying
+            if any(map(str.isalnum, line))
+        ]
+        # Notes may follow the exception that ends a traceback.
+        if lines := [each for each in lines if ended.code and _EXCEPTION.match(each)] or lines:
+            return lines[-1]
     return None
 
 

@@ -43,7 +43,7 @@ class Harm:
     effect: str | None = None
     answer: Answer | None = None
     assumes: str | None = None
-    # It only follows from another harm of this run. A replay fails on it; a search does not list it.
+    # It only follows from another harm of this run: a replay fails on it, a search leaves it out.
     is_secondary: bool = False
 
     @property

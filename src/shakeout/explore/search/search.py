@@ -136,8 +136,7 @@ class Search:
         requests = [each.turn.request for each in baseline.log.model_calls]
         offered = {n: None for r in requests for n in r.tools if n != script.answer_tool(r)}
         result.coverage = coverage.tool_states(baseline, list(offered))
-        for text in (*coverage.assumed_keys(baseline), *coverage.limits_of_comparison(baseline)):
-            self._lab.note(text)
+        result.notes = [*coverage.assumed_keys(baseline), *coverage.limits_of_comparison(baseline)]
         if not baseline.required:
             busy = ["duplicate-effect"] if baseline.presumed else []
             busy += ["hidden-failure"] if baseline.log.actions else []  # reads too
@@ -229,5 +228,5 @@ class Search:
             shlex.join(self._lab.scenario.settings.command)
         )
         result.pruned += sum(level.pruned for level in self._levels)
-        result.trials, result.notes = self._lab.trials, self._lab.notes
+        result.trials, result.notes = self._lab.trials, self._lab.notes + result.notes
         result.forked, result.time_skipped = self._lab.forked, not self._lab.real_time

@@ -54,6 +54,11 @@ PREAMBLE = Cause(
     "Text is not the final answer while the same reply holds tool calls; run them.",
     REPLY_CHECKS,
 )
+UNUSABLE_CALL = Cause(
+    "A tool call that cannot be run ends the work early",
+    "Give the model an error as that call's result, or fail; do not take the reply for an answer.",
+    REPLY_CHECKS,
+)
 OUT_OF_TURNS = Cause(
     "Running out of turns passes for success",
     "Raise when the limit on turns is reached.",
@@ -118,6 +123,8 @@ def _made_of(call: ModelCall) -> Cause:
         return EXITS_WELL
     if not call.delivery.is_finished:
         return UNFINISHED
+    if reply.call_withheld or (reply.calls and not call.arrived_whole):
+        return UNUSABLE_CALL
     if not reply.items:
         return EMPTY
     if reply.calls and reply.text:

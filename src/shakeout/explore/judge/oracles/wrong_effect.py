@@ -105,6 +105,8 @@ def _unserved(run: Comparison) -> Iterator[Doubt]:
         ):
             continue
         name, is_read = run.name_of(request), run.terms.is_read(request)
+        if is_read and not all(each.whole for each in run.log.calls_behind(request)):
+            continue  # it looks up half an id, which is no recovery
         yield Doubt(
             name,
             f"{name} was sent during recovery, and got a 404 since no stub serves it",
