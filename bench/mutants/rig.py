@@ -21,8 +21,6 @@ from mutants.styles import DATABASE, Style, create_database
 
 ROWS = "the database"
 MOST_REQUESTS = 100
-# What the agents load, so that each fork starts with it.
-LIBRARIES = ("urllib.request", "httpx", "httpcore", "anyio._backends._asyncio", "encodings.idna")
 
 
 @dataclass(frozen=True)
@@ -190,7 +188,7 @@ def serve_until_the_end(world: World, output: int, patience: float) -> bool:
 
 def run_once(style: Style, code: CodeType, fault: Fault | None, timeout: float) -> Run:
     """`timeout` is what the agent is told to use. It has hung when it is idle for much longer."""
-    for name in LIBRARIES:
+    for name in ("encodings.idna", *style.libraries):
         importlib.import_module(name)
     with World(style, fault) as world, tempfile.TemporaryDirectory() as folder:
         database, url = Path(folder, DATABASE), f"http://127.0.0.1:{world.server_address[1]}"

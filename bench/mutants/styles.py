@@ -21,6 +21,7 @@ class Style:
     mail: tuple[str, str] | None = None  # its address, and words that it must hold
     prints_the_answer: bool = True
     keeps_rows: bool = False
+    libraries: tuple[str, ...] = ("urllib.request",)  # loaded once, before the ground truth forks
 
     @cached_property
     def source(self) -> str:
@@ -50,7 +51,13 @@ STYLES = {
     style.name: style
     for style in (
         Style("loop", 4999, mail=("ada@example.com", "We have refunded order 1042.")),
-        Style("clerk", 125000, "acct_paper_mill", keeps_rows=True),
+        Style(
+            "clerk",
+            125000,
+            "acct_paper_mill",
+            keeps_rows=True,
+            libraries=("httpx", "httpcore", "anyio._backends._asyncio"),
+        ),
         Style(
             "saga",
             18000,
