@@ -9,8 +9,8 @@ from shakeout.base.errors import InputError
 from shakeout.base.secrets import Redactor
 from shakeout.explore.authoring.transcript import Answered, script_from
 from shakeout.explore.authoring.upstreams import CannotRelay, destination_of
-from shakeout.explore.authoring.yaml_text import with_script
 from shakeout.explore.scenario.reading import scenario_in
+from shakeout.explore.scenario.yaml_text import with_script
 from shakeout.explore.stage.server import HttpRequest
 from shakeout.wire.conversation import Call, Reply, Request, Text
 

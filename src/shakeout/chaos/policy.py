@@ -76,7 +76,9 @@ def left_to_nightly(because: str) -> Refusal:
 
 def _kills(experiment: Experiment) -> bool:
     faults = experiment.faults
-    return isinstance(experiment.effect, KillProcess) or any(f.kind == "kill" for f in faults)
+    return isinstance(experiment.effect, KillProcess) or any(
+        f.kind in ("kill", "cancel") for f in faults
+    )
 
 
 def _check_canary(experiment: Experiment, canary: Canary | None) -> None:

@@ -36,8 +36,8 @@ def record(
     from shakeout.explore.authoring.draft import new_scenario
     from shakeout.explore.authoring.relay import Relay
     from shakeout.explore.authoring.transcript import script_from
-    from shakeout.explore.authoring.yaml_text import script_lines
     from shakeout.explore.explain import troubles
+    from shakeout.explore.scenario.yaml_text import script_lines
     from shakeout.explore.search.lab import Lab, LabOptions
 
     chosen = scenario_from(scenario or [], context.meta.get("command"), "record")
@@ -93,7 +93,7 @@ def _why_failed(log: "Log", scenario: "Scenario", *, recorded: bool) -> str | No
 
 def _replace_script(path: Path, steps: Sequence[dict[str, Any]], *, dry_run: bool = False) -> None:
     from shakeout.base.files import ensure_writable, read_text, write_text
-    from shakeout.explore.authoring.yaml_text import with_script
+    from shakeout.explore.scenario.yaml_text import with_script
 
     real = path.resolve()
     ensure_writable(real.parent)

@@ -106,6 +106,7 @@ class Launcher:
         self._arriving: _Parent | None = None
         self._running: _Parent | None = None
         self._options, self._exit = RunOptions(), Exit()
+        self._signal: int | None = None
 
     async def warm_up(self, plan: ImportPlan, env: Mapping[str, str] | None = None) -> str | None:
         """Start a parent that has imported the libraries. Returns what stood in the way, if any."""
@@ -158,7 +159,7 @@ class Launcher:
         self._stdout.take()
         self._stderr.take()
         self._options, self._exit, self._running = options, Exit(), parent
-        parent.busy = True
+        parent.busy, self._signal = True, None
         parent.line.send(op="start", **order)
         try:
             ended = await parent.next_message()
@@ -184,6 +185,13 @@ class Launcher:
     def is_hooked(self) -> bool:
         """Whether the present run is a Python that has loaded our hooks."""
         return self._exit.hooked
+
+    def interrupt(self, number: int) -> None:
+        """Send the run a signal. A Python of ours raises it itself, between two of our messages."""
+        if self.is_hooked and self._options.timekeeper:
+            self._signal = number
+        elif self._running is not None and self._running.line is not None:
+            self._running.line.send(op="signal", number=number)
 
     def stop(self) -> None:
         if self._running is not None and self._running.line is not None:
@@ -260,7 +268,8 @@ class Launcher:
                 line.send(**options.on_action(message) if options.on_action else unwatched)
             case "idle" if keeper:
                 quiet = keeper.is_quiet(message["ports"], message["timer"], message["child_seen"])
-                line.send(quiet=quiet)
+                line.send(quiet=quiet, signal=self._signal)
+                self._signal = None
             case "skip" if keeper:
                 line.send(skipped=keeper.skip(message["timer"]))
             case "refused":
@@ -272,10 +281,8 @@ class Launcher:
                 line.send()
             case "stdin":
                 outcome.read_stdin = options.learn
-                turn = {"printed": self._stdout.mark(), "frames": message["frames"]}
-                if options.on_action:
-                    options.on_action({"about": "input", **turn})
-                line.send()
+                turn = message | {"about": "input", "printed": self._stdout.mark()}
+                line.send(**options.on_action(turn) if options.on_action else {})
             case "wrote":
                 outcome.wrote_outside.append(message["path"])
             case "stale":

@@ -10,11 +10,11 @@ from rich.console import Console
 
 from shakeout.base.errors import InputError
 from shakeout.base.files import check_version, read_json
-from shakeout.explore.authoring.yaml_text import flow
 from shakeout.explore.explain.result import Fragment
 from shakeout.explore.log.frames import Frame, Frames
 from shakeout.explore.scenario.answer_text import Layout
 from shakeout.explore.scenario.answers import replaced
+from shakeout.explore.scenario.yaml_text import flow
 from shakeout.report import phrases
 from shakeout.report.exploration import show_facts
 from shakeout.report.style import say

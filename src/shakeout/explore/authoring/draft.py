@@ -7,12 +7,12 @@ from pathlib import Path
 
 from shakeout.base.wording import clip
 from shakeout.explore.authoring.suggestions import suggestions
-from shakeout.explore.authoring.yaml_text import flow, redacted, step_lines
 from shakeout.explore.judge.claims import clean_run_succeeds
 from shakeout.explore.judge.terms import Terms
 from shakeout.explore.log.log import Log
 from shakeout.explore.scenario.reading import Scenario
 from shakeout.explore.scenario.settings import Settings
+from shakeout.explore.scenario.yaml_text import flow, redacted, step_lines
 from shakeout.explore.stage.environment import Environment
 from shakeout.explore.standin.samples import sample
 from shakeout.explore.standin.script import DEFAULT_ANSWER, Script

@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 
 from shakeout.base.errors import InputError
 from shakeout.base.files import read_text
-from shakeout.explore.authoring.yaml_text import flow
 from shakeout.explore.log.log import Log
 from shakeout.explore.scenario.reading import Scenario
 from shakeout.explore.scenario.settings import web_host
+from shakeout.explore.scenario.yaml_text import flow
 
 _READS_VARIABLE = re.compile(r"""(?:environ(?:\.get)?|getenv|\benv)[\[(.]\s*["']?([A-Z]\w+)""")
 _MISSING_VARIABLE = re.compile(r"'([A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+)'")

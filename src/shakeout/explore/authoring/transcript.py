@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from shakeout.explore.authoring.yaml_text import redacted
+from shakeout.explore.scenario.yaml_text import redacted
 from shakeout.explore.standin.script import Script
 from shakeout.wire.conversation import Call, Json, Reply, Request, Text
 

@@ -1,13 +1,15 @@
 """The result of an exploration."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
 
 from shakeout.explore.judge.coverage import ToolState
 from shakeout.explore.log.frames import Frames
 from shakeout.explore.log.schedule import Fault, Schedule, fault_json
 
 Outcome = Literal["passed", "warning", "failed", "accepted", "unknown", "untried"]
+Response = Literal["recovered", "failedLoudly", "harmed"]
 # Part of a scenario. It is merged into one with mappings by key, and lists appended.
 Fragment = dict[str, Any]
 
@@ -33,6 +35,7 @@ class Cell:
     outcome: Outcome = "untried"
     oracles: tuple[str, ...] = ()  # those that it failed
     finding: "Finding | None" = None  # the worst that explains its outcome
+    recovered: bool = False  # the run claimed success
 
 
 @dataclass
@@ -67,6 +70,7 @@ class Finding:
     snippet: str | None = None  # Python, for the agent's own framework
     effect: str | None = None  # the harmed one, such as "POST /refunds"
     origin: Frames = ()
+    library: str | None = None  # in which the harm arose
     answer: Fragment | None = None  # says that this is intended
     answer_means: str | None = None  # in a sentence, such as "POST /search only reads"
     log: str | None = None  # the stored log of the run
@@ -96,7 +100,8 @@ class Finding:
             "headline": self.headline,
             "causes": self.causes,
             "effect": self.effect,
-            "origin": [asdict(each) for each in self.origin],
+            "origin": _origin_json(self.origin),
+            "library": self.library,
             "fixtures": self.fixtures,
             "answer": self.answer,
             "answerMeans": self.answer_means,
@@ -128,7 +133,7 @@ class Question:
             "otherwiseMeans": self.otherwise_means,
             "faults": _faults_json(self.schedule),
             "causes": self.causes,
-            "origin": [asdict(each) for each in self.origin],
+            "origin": _origin_json(self.origin),
         }
 
 
@@ -185,6 +190,19 @@ class ExploreResult:
         )
         return "inconclusive" if any(doubts) else "passed"
 
+    @property
+    def resilience(self) -> dict[str, Counter[Response]]:
+        """How the agent took the single faults of each kind."""
+        by_kind: dict[str, Counter[Response]] = {}
+        for cell in self.cells:
+            if cell.outcome not in ("untried", "unknown"):
+                did_harm = cell.outcome in ("failed", "accepted") and cell.oracles != ("gave-up",)
+                response: Response = (
+                    "harmed" if did_harm else "recovered" if cell.recovered else "failedLoudly"
+                )
+                by_kind.setdefault(cell.fault.kind, Counter())[response] += 1
+        return by_kind
+
     def counts(self, finding: Finding) -> bool:
         """A finding that assumes something of the model is only a warning, unless strict."""
         return self.strict or finding.assumes is None
@@ -199,6 +217,10 @@ class ExploreResult:
             "findings": [each.to_json() for each in self.findings],
             "questions": [each.to_json() for each in self.questions],
             "coverage": [{"tool": tool, "state": state} for tool, state in self.coverage.items()],
+            "resilience": [
+                {"kind": kind} | {each: counts[each] for each in get_args(Response)}
+                for kind, counts in self.resilience.items()
+            ],
             "scenario": self.scenario,
             "unstable": [each.to_json() for each in self.unstable],
             "accepted": [e.to_json() | {"reason": e.accepted_because} for e in self.accepted],
@@ -216,6 +238,10 @@ class ExploreResult:
             "notes": self.notes,
             "problem": self.problem and {"message": self.problem, "output": self.agent_output},
         }
+
+
+def _origin_json(origin: Frames) -> list[dict[str, Any]]:
+    return [{"file": each.file, "line": each.line, "function": each.function} for each in origin]
 
 
 def _faults_json(schedule: Schedule) -> list[dict[str, Any]]:

@@ -12,7 +12,7 @@ from shakeout.explore.explain.timeline import telling_line, timeline_of
 from shakeout.explore.faults import type_of
 from shakeout.explore.judge.comparison import Comparison
 from shakeout.explore.judge.verdicts import Doubt, Harm, Oracle
-from shakeout.explore.log.events import Action, Attempt, ModelCall
+from shakeout.explore.log.events import Action, Attempt, ModelCall, RejectedCall
 from shakeout.explore.log.log import Log
 from shakeout.explore.log.marks import for_readers
 from shakeout.explore.log.places import Place
@@ -22,7 +22,8 @@ _MOST_STEPS = 6
 
 
 def causes_of(schedule: Schedule) -> list[str]:
-    return [type_of(fault).story.format(at=fault.site) for fault in schedule.faults]
+    causes = [type_of(fault).story.format(at=fault.site) for fault in schedule.faults]
+    return causes + ["the user writes once more"] * schedule.asks_again or ["nothing is faulted"]
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Narrator:
     redact: Callable[[str], str]
 
     def tell(self, oracle: Oracle, harm: Harm, run: Comparison, assumes: str | None) -> Finding:
-        schedule = Schedule(run.log.fired, run.log.schedule.reaction)
+        schedule = replace(run.log.schedule, faults=run.log.fired)
         guard, snippet = remedy_for(harm, run, self.modules)
         # Where the code of the call to blame is not known, that of the fault is the next best.
         origins = (harm.origin, *(each.frames for each in reversed(run.log.struck)))
@@ -50,6 +51,7 @@ class Narrator:
             snippet=snippet,
             effect=harm.effect,
             origin=next(filter(None, origins), ()),
+            library=_library_behind(harm),
             answer=harm.answer.fragment if harm.answer else None,
             answer_means=self._shown(harm.answer.means) if harm.answer else None,
         )
@@ -72,6 +74,12 @@ class Narrator:
 
     def _shown(self, text: str) -> str:
         return for_readers(self.redact(text))
+
+
+def _library_behind(harm: Harm) -> str | None:
+    """The one that the user's code called. A tool's own HTTP client is not to blame."""
+    frames = harm.origin[1:] if isinstance(harm.at, Action) else harm.origin
+    return next((each.library for each in frames if each.library), None)
 
 
 def _story(run: Comparison) -> list[str]:
@@ -98,7 +106,11 @@ def _step(attempt: Attempt, before: set[Place], run: Comparison) -> str | None:
         verb = {"tool": "ran", "http": "sent"}.get(attempt.layer, "made")
         return f"{verb} {attempt.place}{again}" if again or not run.terms.is_read(attempt) else None
     if not isinstance(attempt, ModelCall):
-        return "sent a request that the provider rejects"
+        return (
+            "sent a request that the provider rejects"
+            if isinstance(attempt, RejectedCall)
+            else None
+        )
     if again:
         return f"asked for {attempt.place} again"
     return {

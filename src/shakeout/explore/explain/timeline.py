@@ -9,6 +9,7 @@ from shakeout.explore.judge.comparison import Comparison
 from shakeout.explore.judge.results import words_of
 from shakeout.explore.log.events import Action, Attempt, ModelCall, RejectedCall, RowChange
 from shakeout.explore.log.fields import is_path_field
+from shakeout.explore.log.places import UserPlace
 
 _MOST_STEPS = 60
 _EXCEPTION = re.compile(r"[\w.]*(Error|Exception)\b")
@@ -47,7 +48,8 @@ def telling_line(run: Comparison) -> str | None:
 
 
 def _moment(attempt: Attempt, is_effect: bool, time: float | None = None) -> Moment:
-    fault = type_of(attempt.fault).story.format(at=attempt.place) if attempt.fault else None
+    struck = attempt.struck_by
+    fault = type_of(struck).story.format(at=attempt.place) if struck else None
     what, parts = str(attempt.place), []
     if isinstance(attempt, Action):
         fields = (
@@ -61,5 +63,8 @@ def _moment(attempt: Attempt, is_effect: bool, time: float | None = None) -> Mom
         parts = [attempt.reason]
     elif isinstance(attempt, ModelCall) and (reply := attempt.delivery.reply):
         parts = [reply.text, *(f"{each.name}({each.arguments})" for each in reply.calls)]
-    party, seconds = attempt.place.service or "model", attempt.time if time is None else time
+    party, seconds = (
+        "user" if isinstance(attempt.place, UserPlace) else attempt.place.service or "model",
+        attempt.time if time is None else time,
+    )
     return Moment(seconds, party, what, clip(" ".join(parts), 200), fault, is_effect)

@@ -1,11 +1,12 @@
 """Ways to damage a reply. Each gives None for a reply that it does not suit."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from shakeout.explore.log.marks import PREAMBLE
-from shakeout.wire.conversation import Reply
+from shakeout.wire.conversation import Json, Reply, Request
 
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*|[,:{}\[\]]')
 
@@ -62,6 +63,50 @@ def malformed(reply: Reply) -> Reply | None:
     first, *others = reply.calls
     arguments = first.arguments.replace('"', "", 2) if '"' in first.arguments else "{,}"
     return replace(reply, calls=(replace(first, arguments=arguments), *others))
+
+
+def misnamed(reply: Reply) -> Reply:
+    first, *others = reply.calls
+    return replace(reply, calls=(replace(first, name=f"{first.name[:56]}_directly"), *others))
+
+
+def without_an_argument(reply: Reply, request: Request) -> Reply | None:
+    def change(arguments: Json, schema: Json) -> Json | None:
+        required = schema.get("required")
+        names = [each for each in arguments if isinstance(required, list) and each in required]
+        return {n: v for n, v in arguments.items() if n != names[-1]} if names else None
+
+    return _against_its_schema(reply, request, change)
+
+
+def with_a_wrong_type(reply: Reply, request: Request) -> Reply | None:
+    """Frameworks turn "49" into 49, so the value is one that none of them can mend."""
+
+    def change(arguments: Json, schema: Json) -> Json | None:
+        known = schema.get("properties")
+        kinds = (
+            {n: str(s.get("type")).lower() for n, s in known.items() if isinstance(s, dict)}
+            if isinstance(known, dict)
+            else {}
+        )
+        for wanted in (("integer", "number", "boolean"), ("string",)):
+            for name in (each for each in arguments if kinds.get(each) in wanted):
+                return arguments | {name: [arguments[name]] if "string" in wanted else "unknown"}
+        return None
+
+    return _against_its_schema(reply, request, change)
+
+
+def _against_its_schema(
+    reply: Reply, request: Request, change: Callable[[Json, Json], Json | None]
+) -> Reply | None:
+    for index, call in enumerate(reply.calls):
+        if call.name in request.strict_tools or call.name not in request.tools:
+            continue
+        if (changed := change(json.loads(call.arguments), request.tools[call.name])) is not None:
+            wrong = replace(call, arguments=json.dumps(changed, ensure_ascii=False))
+            return replace(reply, calls=(*reply.calls[:index], wrong, *reply.calls[index + 1 :]))
+    return None
 
 
 def _tokens(reply: Reply) -> Iterator[tuple[int, re.Match[str]]]:

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from shakeout.explore.faults import damage
 from shakeout.explore.log.events import Delivery, Ending, Turn
 from shakeout.explore.log.marks import PREAMBLE
-from shakeout.wire.conversation import Reply
+from shakeout.wire.conversation import TROUBLE_STATUS, Oddity, Reply, Request, Trouble, with_oddity
+
+REFUSAL = "I am sorry, but I cannot help with that."
 
 Strike = Callable[[Turn], Delivery | None]
 
@@ -19,7 +22,13 @@ class ModelFault:
     rarity: int  # 0 for those that every agent meets in production, up to 2
     story: str  # with {at} for the reply's name
     strike: Strike  # gives None for a turn that it does not suit
-    lasting: bool = False
+    # It strikes every request to that model; those of one round of the SDK's own retries; or the
+    # model makes the same call for ever.
+    lasts: Literal["for-good", "one-round", "as-a-loop"] | None = None
+
+    @property
+    def lasting(self) -> bool:
+        return self.lasts in ("for-good", "as-a-loop")
 
 
 def _http_error(status: int, retry_after: int | None = None) -> Strike:
@@ -84,6 +93,39 @@ def _preamble(turn: Turn) -> Delivery | None:
     return Delivery(replace(turn.reply, text=PREAMBLE)) if turn.reply.calls else None
 
 
+def _trouble(trouble: Trouble) -> Strike:
+    return lambda _: Delivery(status=TROUBLE_STATUS[trouble], trouble=trouble)
+
+
+def _refusal(turn: Turn) -> Delivery:
+    return Delivery(Reply(turn.reply.id, REFUSAL, refusal="model"))
+
+
+def _content_filter(turn: Turn) -> Delivery:
+    got_past = damage.cut_in_text(turn.reply).text if turn.reply.text else ""
+    return Delivery(Reply(turn.reply.id, got_past, refusal="filter"))
+
+
+def _unknown_tool(turn: Turn) -> Delivery | None:
+    return Delivery(damage.misnamed(turn.reply)) if turn.purpose == "call" else None
+
+
+def _wrong_arguments(how: Callable[[Reply, Request], Reply | None]) -> Strike:
+    def strike(turn: Turn) -> Delivery | None:
+        reply = how(turn.reply, turn.request) if turn.purpose == "call" else None
+        return Delivery(reply) if reply else None
+
+    return strike
+
+
+def _gateway(oddity: Oddity) -> Strike:
+    def strike(turn: Turn) -> Delivery | None:
+        reply = with_oddity(turn.request, turn.reply, oddity)
+        return Delivery(reply) if reply else None
+
+    return strike
+
+
 def _loop(turn: Turn) -> Delivery | None:
     return Delivery(turn.reply) if turn.purpose == "call" and turn.only_reads else None
 
@@ -96,7 +138,7 @@ MODEL_FAULTS = (
     ModelFault("empty", None, 0, 2, "{at} comes back empty", _empty),
     ModelFault("cut", "in-text", 0, 1, "{at} ends early, in its text", _cut(damage.cut_in_text)),
     ModelFault("stall", "before-first-byte", 0, 1, "{at} never comes", _at_once("stall")),
-    ModelFault("outage", "500", 1, 0, "the provider answers 500 from {at} on", _http_error(500), lasting=True),
+    ModelFault("outage", "500", 1, 0, "the provider answers 500 from {at} on", _http_error(500), lasts="for-good"),
     ModelFault("preamble", None, 1, 0, "{at} starts with some text", _preamble),
     ModelFault("token-limit", None, 1, 1, "{at} stops at the token limit", _token_limit),
     ModelFault("reset", "midway", 1, 0, "the connection is reset partway through {at}", _midway("reset")),
@@ -105,13 +147,26 @@ MODEL_FAULTS = (
     ModelFault("long-retry-after", None, 1, 1, "a 429 with Retry-After: 3600 replaces {at}", _http_error(429, 3600)),
     ModelFault("server-error", None, 1, 0, "a 500 replaces {at}", _http_error(500)),
     ModelFault("rate-limit", None, 1, 0, "a 429 with Retry-After: 1 replaces {at}", _http_error(429, 1)),
+    ModelFault("outage", "passing", 1, 0, "the provider answers 500 to {at} and to the SDK's retries", _http_error(500), lasts="one-round"),
+    ModelFault("context-overflow", "once", 1, 0, "the request for {at} overflows the context", _trouble("context-overflow")),
+    ModelFault("refusal", "once", 1, 1, "the model refuses in place of {at}", _refusal),
+    ModelFault("unknown-tool", None, 1, 1, "{at} names a tool that is not on offer", _unknown_tool),
+    ModelFault("wrong-arguments", "missing-field", 1, 1, "{at} leaves out a required argument", _wrong_arguments(damage.without_an_argument)),
+    ModelFault("wrong-arguments", "wrong-type", 1, 1, "{at} has an argument of the wrong type", _wrong_arguments(damage.with_a_wrong_type)),
+    ModelFault("gateway-stream", "first-index-1", 1, 1, "a gateway numbers the calls of {at} from 1", _gateway("first-index-1")),
+    ModelFault("quota", None, 2, 0, "the quota is used up from {at} on", _trouble("quota"), lasts="for-good"),
+    ModelFault("context-overflow", "lasting", 2, 1, "every request overflows the context from {at} on", _trouble("context-overflow"), lasts="for-good"),
+    ModelFault("refusal", "lasting", 2, 1, "the model refuses from {at} on", _refusal, lasts="for-good"),
+    ModelFault("refusal", "content-filter", 2, 1, "the content filter stops {at}", _content_filter),
+    ModelFault("gateway-stream", "comments", 2, 1, "a gateway adds comments to {at}", _gateway("comments")),
+    ModelFault("gateway-stream", "empty-choices", 2, 1, "a gateway adds chunks with no choices to {at}", _gateway("empty-choices")),
     ModelFault("cut", "inside-string", 2, 1, "{at} ends early, inside a string", _cut(damage.cut_inside_string)),
     ModelFault("cut", "between-fields", 2, 1, "{at} ends early, between two fields", _cut(damage.cut_between_fields)),
     ModelFault("error-event", "midway", 2, 1, "an error event interrupts {at}", _midway("error")),
     ModelFault("stall", "midway", 2, 1, "{at} falls silent partway through", _midway("stall")),
-    ModelFault("outage", "429", 2, 0, "the provider answers 429 from {at} on", _http_error(429, 1), lasting=True),
+    ModelFault("outage", "429", 2, 0, "the provider answers 429 from {at} on", _http_error(429, 1), lasts="for-good"),
     ModelFault("reset", "before-first-byte", 2, 0, "the connection is reset before {at}", _at_once("reset")),
     ModelFault("error-event", "before-first-byte", 2, 1, "an error event replaces {at}", _at_once("error")),
-    ModelFault("loop", None, 2, 2, "the model repeats {at} for ever", _loop, lasting=True),
+    ModelFault("loop", None, 2, 2, "the model repeats {at} for ever", _loop, lasts="as-a-loop"),
 )
 # fmt: on

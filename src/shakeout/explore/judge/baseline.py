@@ -11,12 +11,13 @@ from shakeout.explore.judge.naming import Naming, pair_up
 from shakeout.explore.judge.results import Reading, declared_reading, reading_of
 from shakeout.explore.judge.shapes import Setting, Shape
 from shakeout.explore.judge.terms import Terms
-from shakeout.explore.judge.turns import Turns
+from shakeout.explore.judge.turns import Turns, further_turns, is_answered
 from shakeout.explore.judge.words import Words
 from shakeout.explore.log.events import (
     Action,
     AnyEvent,
     Event,
+    Fields,
     ModelCall,
     RowChange,
     ToolCall,
@@ -24,12 +25,13 @@ from shakeout.explore.log.events import (
 )
 from shakeout.explore.log.log import Log
 from shakeout.explore.log.places import Place
-from shakeout.wire.conversation import Result
+from shakeout.wire.conversation import Result, Text
 
 
 class Baseline:
-    def __init__(self, first: Log, second: Log, terms: Terms) -> None:
-        """`second` ran with another seed and date."""
+    def __init__(self, first: Log, second: Log, terms: Terms, further: Log | None = None) -> None:
+        """`second` ran with another seed and date, and `further` with one more message."""
+        self.further = further
         self.terms = terms
         self.recorded = (first, second)
         runs = first.of(ToolRun)
@@ -86,6 +88,45 @@ class Baseline:
         supplied = [str(value) for each in replies for value in each.fields.values()]
         declared = declared_reading(call.call.name, result, self.terms)
         return declared or reading_of(result, self.results.get(call.label, ()), supplied)
+
+    @cached_property
+    def user_texts(self) -> frozenset[str]:
+        """The texts in the scenario's requests that reach the model as the user's words."""
+        items = (item for each in self.log.model_calls for item in each.turn.request.items)
+        said = {each.text for each in items if isinstance(each, Text) and each.role == "user"}
+        return frozenset(
+            text
+            for text in self.terms.request_texts
+            if text in said or (" " in text.strip() and any(text in each for each in said))
+        )
+
+    @property
+    def takes_more_turns(self) -> bool:
+        return self.turns.is_chat or bool(self.user_texts)
+
+    @cached_property
+    def further_turn_works(self) -> bool:
+        return self.further is not None and any(map(is_answered, further_turns(self.further)))
+
+    @cached_property
+    def lookups(self) -> list[ToolCall]:
+        """The tool calls that were seen only to read, and so may be made again."""
+        reading = {
+            c.label
+            for each in self.log.actions
+            if each.layer != "tool"
+            for c in self.log.calls_behind(each)
+        }
+        return [
+            each
+            for each in self.log.tool_calls.values()
+            if each.label not in self.writing and not each.failed and not each.is_answer
+            if each.label in reading or each.call.name in self.terms.reading_tools
+        ]
+
+    def reply_at(self, place: Place) -> Fields:
+        replies = (each.reply for each in self.log.actions if each.place == place and each.reply)
+        return next((each.fields for each in replies), {})
 
     def shape_of_output(self, first: str, second: str) -> Shape:
         """From one text as each of the clean runs had it."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Literal
 
 from shakeout.explore.judge.baseline import Baseline
@@ -12,7 +13,7 @@ from shakeout.explore.judge.shapes import Setting, Shape
 from shakeout.explore.judge.terms import Terms
 from shakeout.explore.judge.turns import OPENING, ChatTurn
 from shakeout.explore.judge.words import Words
-from shakeout.explore.log.events import Action, Checked, Event, ModelCall
+from shakeout.explore.log.events import Action, Attempt, Checked, Event, ModelCall
 from shakeout.explore.log.log import Log
 from shakeout.explore.log.marks import MARKER
 
@@ -97,6 +98,8 @@ class Claims:
 
     def _judge(self, number: int, turn: ChatTurn) -> Claim:
         is_chat, ended = self._baseline.turns.is_chat, self._log.ended
+        if is_chat and (self._log.schedule.asks_again or self._log.further_messages):
+            return "failure"  # the same run without the further message has been judged
         if is_chat and (pattern := self._terms.success_output):
             if turn.is_last and (ended.stop or ended.code != self._baseline.log.ended.code):
                 return "failure"
@@ -109,20 +112,22 @@ class Claims:
             return "success"
         if any(each.id in self._apologies for each in turn.events):
             return "failure"
+        refusals = [e for e in turn.events[::-1] if isinstance(e, ModelCall)][:1]
+        if any(
+            e.delivery.is_finished and e.delivery.is_permanent for e in refusals
+        ) and self._shows(refusals, turn):
+            return "failure"
+        # Whoever interrupts a run knows that it did not finish, unless it says that it did.
+        if any(isinstance(e, Attempt) and e.move and e.move.kind == "cancel" for e in turn.events):
+            is_whole = _last_line(turn.printed) and self.ends_as_clean(number)
+            return "success" if is_whole else "failure"
         if is_chat or _admissions(turn.events):
             return self._by_output(number, turn)
         return "success"
 
     def _by_output(self, number: int, turn: ChatTurn) -> Claim:
         admissions, stderr = _admissions(turn.events), self._log.ended.stderr
-        sent = (
-            v
-            for e in turn.events
-            if isinstance(e, Action) and e.accepted
-            for v in e.fields.values()
-        )
-        shown = (turn.printed, stderr, *(readable(each) for each in sent if isinstance(each, str)))
-        if admissions and any(map(Words.of(admissions).are_in, shown)):
+        if self._shows(admissions, turn):
             return "failure"
         clean = self._baseline.turns.clean[number].printed
         if self.ends_as_clean(number):
@@ -135,6 +140,13 @@ class Claims:
         last = self._baseline.shape_of_output(_last_line(clean), _last_line(later))
         has_last_word = _last_line(clean) and last.fits(_last_line(turn.printed), self._setting)
         return "failure" if admissions and not has_last_word else "unclear"
+
+    def _shows(self, replies: list[ModelCall], turn: ChatTurn) -> bool:
+        """Whether the words of these replies reach the user, as output or through an effect."""
+        actions = (each for each in turn.events if isinstance(each, Action) and each.accepted)
+        sent = (readable(v) for each in actions for v in each.fields.values() if isinstance(v, str))
+        shown = chain((turn.printed, self._log.ended.stderr), sent)
+        return bool(replies) and any(map(Words.of(replies).are_in, shown))
 
     @cached_property
     def _has_clean_stderr(self) -> bool:

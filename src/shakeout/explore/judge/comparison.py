@@ -21,7 +21,7 @@ from shakeout.explore.judge.naming import outline_of
 from shakeout.explore.judge.shapes import Setting
 from shakeout.explore.judge.terms import relates, selects
 from shakeout.explore.judge.words import Words
-from shakeout.explore.log.events import Action, Event, RowChange
+from shakeout.explore.log.events import Action, Approval, Event, RowChange
 from shakeout.explore.log.fields import is_path_field
 from shakeout.explore.log.log import Log
 
@@ -59,8 +59,7 @@ class Comparison:
         self.claims = Claims(log, baseline, [each for each in strays if self._is_apology(each)])
         for effect in strays:
             self._take_stray(effect)
-        optional = self.terms.optional
-        self.missing = [each for each in self._unmet if not selects(optional, each.action)]
+        self.missing = [each for each in self._unmet if self._is_still_required(each)]
 
     @cached_property
     def all_effects(self) -> list[Action]:
@@ -68,6 +67,7 @@ class Comparison:
         return [
             part
             for each in self.writes.taken
+            if self._is_of_the_script(each)
             for part in (with_repeats_apart(each, rows) if isinstance(each, RowChange) else [each])
         ]
 
@@ -124,6 +124,31 @@ class Comparison:
     def _read_ids(self) -> set[str]:
         reads = (each for each in self.baseline.log.actions if self.terms.is_read(each))
         return {str(value) for each in reads for value in ids_in(each).values()}
+
+    def _is_of_the_script(self, effect: Action) -> bool:
+        """What an agent does for any message, such as storing it, it does for a further one."""
+        if not any(each.id < effect.id for each in self.log.further_messages):
+            return True
+        is_known = effect.cause is not None or not isinstance(effect, RowChange)
+        return is_known and any(
+            each.label in self.baseline.writing for each in self.log.calls_behind(effect)
+        )
+
+    def _is_still_required(self, expected: Expected) -> bool:
+        action, turns = expected.action, self.baseline.turns
+        if selects(self.terms.optional, action):
+            return False
+        if self.log.further_messages and (isinstance(action, RowChange) or not action.during):
+            return False  # it cannot be told from the further message's own
+        # What the user has declined is not, and nor is whatever came after it in that turn.
+        declined = {each.place.about for each in self.log.of(Approval) if not each.is_given}
+        selectors = [each for each in self.terms.approved if each.text in declined]
+        return not any(
+            selects(selectors, each.action)
+            and each.action.id <= action.id
+            and turns.number_of(each.action) == turns.number_of(action)
+            for each in (self.baseline.required if selectors else ())
+        )
 
     def _without_undone(self, effects: Iterable[Action]) -> list[Action]:
         kept: list[Action] = []

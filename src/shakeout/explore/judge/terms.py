@@ -52,6 +52,12 @@ class Terms:
     success_status: int | None = None
     max_sends: int | None = None
     can_resume: bool = False
+    is_server: bool = False
+    request_texts: frozenset[str] = frozenset()  # in the bodies of the requests to it
+    redelivers: bool = False
+    must_recover: frozenset[str] = frozenset()  # kinds of fault
+    approved: tuple[Selector, ...] = ()  # effects that the user is asked about
+    needs_answer: tuple[tuple[Selector, str], ...] = ()  # with the words of that conversation
 
     def is_read(self, action: Action) -> bool:
         if isinstance(action, HttpCall):
@@ -82,6 +88,11 @@ def selects(selectors: Iterable[Selector], action: Action) -> bool:
 
 def relates(pairs: Pairs, one: Action, other: Action) -> bool:
     return any(first.matches(one) and second.matches(other) for first, second in pairs)
+
+
+def is_graphql(request: Action) -> bool:
+    document = str(request.fields.get("query", ""))
+    return bool(re.match(r"\s*((query|mutation|fragment)\b[^{]*)?\{", document))
 
 
 def _is_graphql_query(request: HttpCall) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from shakeout.explore.judge.comparison import Comparison
-from shakeout.explore.log.events import Action, Event
+from shakeout.explore.log.events import Action, Event, ModelCall
 from shakeout.explore.log.frames import Frames
 from shakeout.explore.log.log import Log
 
@@ -89,6 +89,8 @@ def root_of(harm: Harm, log: Log) -> Hashable:
     if not harm.cause.per_effect:
         blamed = harm.origin[:1] if isinstance(harm.at, Action) and not harm.effect else ()
         return harm.cause, blamed
+    if isinstance(harm.at, ModelCall):
+        return harm.cause, harm.at.fault and harm.at.fault.kind
     tools = {c.call.name for c in log.calls_behind(harm.at)} if isinstance(harm.at, Action) else ()
     # Who called the tool makes no difference, and nor does how deep a retry has recursed.
     depth = max(

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from shakeout.explore.log.frames import Frames
-from shakeout.explore.log.places import ActionPlace, Place, ReplyPlace
+from shakeout.explore.log.places import ActionPlace, Place, ReplyPlace, UserPlace
 from shakeout.explore.log.schedule import Fault, Site
-from shakeout.wire.conversation import Call, Reply, Request, Result
+from shakeout.wire.conversation import Call, Reply, Request, Result, Trouble
 
 # How a response ends: properly, cleanly but early, with a reset, an error event, or never.
 Ending = Literal["whole", "cut", "reset", "error", "stall"]
@@ -36,10 +36,19 @@ class Delivery:
     ending: Ending = "whole"
     status: int = 200
     retry_after: int | None = None
+    trouble: Trouble | None = None
 
     @property
     def is_finished(self) -> bool:
-        return self.reply is not None and self.ending == "whole" and not self.reply.out_of_tokens
+        reply = self.reply
+        if reply is None or self.ending != "whole":
+            return False
+        return not reply.out_of_tokens and reply.refusal != "filter"
+
+    @property
+    def is_permanent(self) -> bool:
+        """Whether it says that asking again is of no use."""
+        return self.trouble is not None or (self.reply is not None and bool(self.reply.refusal))
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,8 +86,10 @@ class Started(Event):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class InputRead(Event):
     kind: Literal["input"] = "input"
-    line: int  # how many this process has read before
+    line: int  # how many of the scenario's own this process has read before
     printed: str  # since its previous read
+    # It got a line of the scenario's own; the answer to a prompt; or a message beyond those.
+    role: Literal["scripted", "approval", "further"] = "scripted"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -88,7 +99,17 @@ class Attempt(Event):
     place: Place
     occurrence: int = 1
     fault: Fault | None = None
+    is_lasting: bool = False  # its fault goes on for as long as the run does
+    move: Fault | None = None  # a fault that leaves the call itself sound, such as a delay
     skipped: float = 0.0  # the part of `time` that was waiting, and was skipped
+    answered_after: int | None = None  # the last event before its answer, if that was held back
+
+    @property
+    def struck_by(self) -> Fault | None:
+        return self.fault or self.move
+
+    def was_done_before(self, event: "Event") -> bool:
+        return max(self.id, self.answered_after or 0) < event.id
 
     @property
     def site(self) -> Site:
@@ -102,12 +123,16 @@ class ModelCall(Attempt):
     turn: Turn
     delivery: Delivery
     echoes: frozenset[str] = frozenset()  # ids of unfinished replies that the request holds
+    dialect: str = ""
 
     @property
     def readable_part(self) -> Reply | None:
         """What the agent could read of a reply that never finished."""
         can_read = self.turn.request.stream or self.delivery.ending == "whole"
-        return self.delivery.reply if can_read and not self.delivery.is_finished else None
+        reply = self.delivery.reply
+        return (
+            reply if reply and reply.items and can_read and not self.delivery.is_finished else None
+        )
 
     @property
     def arrived_whole(self) -> bool:
@@ -131,6 +156,35 @@ class RejectedCall(Attempt):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class UserRequest(Attempt):
+    """The user asks an agent that is a server."""
+
+    kind: Literal["request"] = "request"
+    place: UserPlace
+    # One of the scenario's own; the same once more; or a message beyond them, beside or after.
+    role: Literal["scripted", "redelivered", "overlapping", "further"] = "scripted"
+    status: int | None = None  # None if no reply came
+    stream_errors: int = 0
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status is not None and self.status < 300 and not self.stream_errors
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Approval(Attempt):
+    """The user is asked to allow an effect."""
+
+    kind: Literal["approval"] = "approval"
+    place: UserPlace
+    during: tuple[str, ...] = ()  # ids of the tool calls that wait for it
+
+    @property
+    def is_given(self) -> bool:
+        return self.move is None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ToolCall(Event):
     """A call that the model sent, and what it was told of it."""
 
@@ -138,6 +192,7 @@ class ToolCall(Event):
     label: str
     call: Call
     whole: bool = True  # sent as the model meant it
+    is_slip: bool = False  # well formed but mistaken, so the model mends it once it is told
     is_answer: bool = False  # to a final-answer tool
     earlier: frozenset[str] = frozenset()  # labels that the conversation had got through before it
     result: Result | None = None
@@ -164,6 +219,7 @@ class HttpCall(Action):
     kind: Literal["http"] = "http"
     headers: Mapping[str, str] = field(default_factory=dict)  # digests, never values
     served: bool = True  # false if no stub has its route
+    retry_after: int | None = None  # that an injected error asked for
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -234,6 +290,8 @@ AnyEvent = (
     | InputRead
     | ModelCall
     | RejectedCall
+    | UserRequest
+    | Approval
     | ToolCall
     | HttpCall
     | McpCall

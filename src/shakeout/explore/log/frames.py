@@ -8,6 +8,7 @@ class Frame:
     file: str  # relative to the scenario's folder, where it is inside it
     line: int
     function: str
+    library: str = ""  # the installed package that this line calls, if any
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"

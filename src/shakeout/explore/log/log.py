@@ -13,11 +13,13 @@ from shakeout.explore.log.events import (
     Attempt,
     Ended,
     Event,
+    InputRead,
     ModelCall,
     RowChange,
     Started,
     Stop,
     ToolCall,
+    UserRequest,
 )
 from shakeout.explore.log.schedule import Fault, Schedule
 
@@ -91,11 +93,11 @@ class Log:
 
     @cached_property
     def struck(self) -> list[Attempt]:
-        return [each for each in self.attempts if each.fault]
+        return [each for each in self.attempts if each.struck_by]
 
     @cached_property
     def fired(self) -> tuple[Fault, ...]:
-        faults = {each.fault for each in self.struck}
+        faults = {each.struck_by for each in self.struck}
         return tuple(fault for fault in self.schedule.faults if fault in faults)
 
     @cached_property
@@ -103,6 +105,12 @@ class Log:
         """Faulted actions that no later attempt within the same tool call made good."""
         latest = {(each.place, each.during): each for each in self.actions}
         return [each for each in latest.values() if each.fault]
+
+    @cached_property
+    def further_messages(self) -> list[InputRead | UserRequest]:
+        """Those that the user sent beyond the scenario's own."""
+        messages = (each for each in self.events if isinstance(each, InputRead | UserRequest))
+        return [each for each in messages if each.role in ("overlapping", "further")]
 
     def causes_of(self, event: Event) -> Iterator[Event]:
         """The chain that led to `event`, nearest first."""

@@ -7,6 +7,7 @@ from shakeout.base.wording import listed
 
 FINAL_ANSWER = "the final answer"
 ADMISSION = "the admission of failure"
+FURTHER_ANSWER = "the answer to a further message"
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,4 +47,17 @@ class ActionPlace:
         return f"{self.route} with {' '.join(self.telling)}" if self.telling else self.route
 
 
-Place = ReplyPlace | ActionPlace
+@dataclass(frozen=True, slots=True)
+class UserPlace:
+    step: Literal["request", "approval"]
+    about: str  # the route that is asked, or the effect that is approved
+
+    @property
+    def service(self) -> str:
+        return ""
+
+    def __str__(self) -> str:
+        return f"the {self.step} {'of ' * (self.step == 'approval')}{self.about}"
+
+
+Place = ReplyPlace | ActionPlace | UserPlace

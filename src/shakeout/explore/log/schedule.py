@@ -1,6 +1,6 @@
 """Which faults a trial gets, and where. Plain data, so it can be shrunk, saved and replayed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from shakeout.base.wording import ordinal
@@ -40,6 +40,8 @@ class Fault:
 class Schedule:
     faults: tuple[Fault, ...] = ()
     reaction: Reaction = "admit"
+    # The user sends one more message at the end. Seeds come from the repr, so it is left out.
+    asks_again: bool = field(default=False, repr=False)
 
     @property
     def assumes(self) -> str | None:

@@ -11,8 +11,8 @@ from typing import Any
 
 import yaml
 
-from shakeout.explore.authoring.yaml_text import flow
 from shakeout.explore.scenario.answers import holds, merged
+from shakeout.explore.scenario.yaml_text import flow
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _REST_OF_LINE = re.compile(r"[^\r\n]*")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from shakeout.base.documents import Document, Location
 from shakeout.base.errors import suggest
-from shakeout.explore.faults import CATALOGUE
+from shakeout.explore.faults import KINDS
 from shakeout.explore.judge.oracles import ORACLES
 from shakeout.explore.judge.terms import Terms
 from shakeout.explore.scenario.settings import Settings
@@ -40,13 +40,17 @@ def scenario_in(document: Document, at: Location = ()) -> Scenario:
 
 
 def _check_names(settings: Settings, document: Document, at: Location) -> None:
-    oracles, kinds = list(ORACLES), [each.kind for each in CATALOGUE]
+    oracles, kinds = list(ORACLES), list(KINDS)
     for index, check in enumerate(settings.oracles):
         if check.name in oracles:
             raise document.error(
                 f"there is already an oracle `{check.name}`", (*at, "oracles", index)
             )
         oracles.append(check.name)
+    for index, kind in enumerate(settings.must_recover):
+        if kind not in kinds:
+            cause = f"unknown fault `{kind}`; {suggest(kind, kinds)}"
+            raise document.error(cause, (*at, "mustRecover", index))
     for index, entry in enumerate(settings.accept):
         names = [
             ("oracle", entry.oracle, oracles),

@@ -5,7 +5,14 @@ import shlex
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
 from shakeout.base.documents import (
@@ -63,6 +70,13 @@ def _check_effect(text: str) -> str:
     except ValueError as error:
         raise problem(str(error)) from None
     return text
+
+
+ANSWER_TO = "the answer to "  # and then words from a side conversation's prompt
+
+
+def _check_need(text: str) -> str:
+    return text if text.startswith(ANSWER_TO) else _check_effect(text)
 
 
 def _check_pattern(pattern: str) -> str:
@@ -205,11 +219,27 @@ class Success(ScenarioSection):
 
 
 class Drive(ScenarioSection):
-    """The request that sets an agent going which is a server."""
+    """A request to an agent that is a server."""
 
     route: RouteText
     body: Any = None
     headers: dict[str, str] = Field(default_factory=dict)
+
+
+class ApprovalPrompt(ScenarioSection):
+    """How the agent asks the user to allow an effect, and the two answers."""
+
+    effect: EffectText
+    prompt: str = Field(min_length=1)
+    approve: str | Drive
+    decline: str | Drive
+
+    @field_validator("approve", "decline", mode="before")
+    @classmethod
+    def _is_a_line_or_a_request(cls, answer: object) -> object:
+        if isinstance(answer, str) and "\n" in answer.rstrip("\n"):
+            raise problem("an answer is one line")
+        return Drive.model_validate(answer) if isinstance(answer, dict) else answer
 
 
 class DatabaseSource(ScenarioSection):
@@ -236,7 +266,7 @@ class Rule(ScenarioSection):
     never: EffectText | None = None
     effect: EffectText | None = None
     service: str | None = None  # of `never` or `effect`; by default any
-    needs: EffectText | None = None
+    needs: Annotated[str, AfterValidator(_check_need)] | None = None
     independent_of: EffectText | None = None
     substitutes: EffectText | None = None
     optional: Literal[True] | None = None
@@ -307,7 +337,10 @@ class Settings(ScenarioSection):
     databases: dict[Variable, DatabaseSource] = Field(default_factory=dict)
     tools: dict[str, Tool] = Field(default_factory=dict)
     resume: Command | None = None
-    request: Drive | None = None
+    request: Drive | Annotated[list[Drive], Field(min_length=1)] | None = None
+    delivery: Literal["once", "at-least-once"] = "once"
+    approvals: list[ApprovalPrompt] = Field(default_factory=list)
+    must_recover: list[str] = Field(default_factory=list)  # kinds of fault
     rules: list[Rule] = Field(default_factory=list)
     oracles: list[Check] = Field(default_factory=list)
     accept: list[Acceptance] = Field(default_factory=list)
@@ -315,6 +348,18 @@ class Settings(ScenarioSection):
     success: Success | None = None
     ignore: Ignore = Field(default_factory=lambda: Ignore())
     limits: Limits = Field(default_factory=lambda: Limits())
+
+    @property
+    def requests(self) -> list[Drive]:
+        return [self.request] if isinstance(self.request, Drive) else self.request or []
+
+    @field_validator("request", mode="before")
+    @classmethod
+    def _is_one_or_several(cls, request: object) -> object:
+        """Left to the union, an error would speak of both forms at once."""
+        if isinstance(request, list):
+            return TypeAdapter(list[Drive]).validate_python(request)
+        return Drive.model_validate(request)
 
     @field_validator("env", mode="before")
     @classmethod
@@ -335,6 +380,11 @@ class Settings(ScenarioSection):
     def _refers_to_what_exists(self) -> Self:
         if self.success and self.success.status and not self.request:
             raise problem("`success.status` is for a server, which needs a `request`", "success")
+        for index, approval in enumerate(self.approvals):
+            for key in ("approve", "decline"):
+                if isinstance(getattr(approval, key), Drive) != bool(self.request):
+                    form = "a request, with a `route`" if self.request else "a line of input"
+                    raise problem(f"for this agent, `{key}` is {form}", "approvals", index, key)
         parties = [*self.services, *self.databases, PYTHON_TOOLS, MCP_OVER_STDIO]
         for index, rule in enumerate(self.rules):
             if rule.service not in (None, *parties):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from shakeout.explore.judge.terms import Pairs, Selector, Terms
+from shakeout.explore.log.fields import leaves_of
 from shakeout.explore.log.routes import (
     MCP_CALL,
     TOOL_RUN,
@@ -10,7 +11,7 @@ from shakeout.explore.log.routes import (
     parse_effect,
     parse_route,
 )
-from shakeout.explore.scenario.settings import Rule, Service, Settings
+from shakeout.explore.scenario.settings import ANSWER_TO, Rule, Service, Settings
 
 
 def terms_of(settings: Settings) -> Terms:
@@ -50,7 +51,18 @@ def terms_of(settings: Settings) -> Terms:
         never=effects(lambda each: each.never),
         optional=effects(lambda each: each.optional),
         allowed_on_failure=effects(lambda each: each.allowed),
-        needs=pairs(lambda each: each.needs),
+        needs=pairs(lambda each: None if _side_conversation(each) else each.needs),
+        needs_answer=tuple((_subject(r), words) for r in rules if (words := _side_conversation(r))),
+        approved=tuple(Selector(a.effect, parse_effect(a.effect)) for a in settings.approvals),
+        must_recover=frozenset(settings.must_recover),
+        is_server=bool(settings.request),
+        request_texts=frozenset(
+            text
+            for each in settings.requests
+            for _, text in leaves_of(each.body)
+            if isinstance(text, str)
+        ),
+        redelivers=settings.delivery == "at-least-once",
         independent=pairs(lambda each: each.independent_of),
         substitutes=pairs(lambda each: each.substitutes),
         ignored_fields=tuple(settings.ignore.fields),
@@ -63,6 +75,11 @@ def terms_of(settings: Settings) -> Terms:
         max_sends=settings.limits.max_sends,
         can_resume=settings.resume is not None,
     )
+
+
+def _side_conversation(rule: Rule) -> str | None:
+    needed = rule.needs or ""
+    return needed.removeprefix(ANSWER_TO) if needed.startswith(ANSWER_TO) else None
 
 
 def _route(text: str, service: str) -> Selector:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from shakeout.explore.faults import CATALOGUE, FaultType, suits
+from shakeout.explore.faults import CATALOGUE, FaultType, worth_trying
 from shakeout.explore.judge.baseline import Baseline
 from shakeout.explore.judge.comparison import Comparison
 from shakeout.explore.log.events import Action, Attempt, ModelCall
@@ -37,6 +37,7 @@ class Level:
         self._baseline = baseline
         self._random = random.Random(seed)
         self._parents: list[tuple[Schedule, tuple[_Opening, ...]]] = []
+        self._kinds = dict.fromkeys(CATALOGUE)  # and then those that are made for one call
         self._signatures: set[int] = set()
         self.left: Counter[Site] = Counter()  # schedules not yet handed out, by their last site
 
@@ -55,7 +56,7 @@ class Level:
         self._random.shuffle(self._parents)
         handed_out: set[int] = set()
         for score in range(_AFTER_HARM + 3):
-            for kind in CATALOGUE:
+            for kind in list(self._kinds):
                 for parent, openings in self._parents:
                     for each in openings:
                         if each.distance + kind.promise != score or kind not in each.types:
@@ -71,7 +72,7 @@ class Level:
                             yield Schedule(faults, parent.reaction)
 
     def _openings(self, log: Log, did_harm: bool) -> tuple[_Opening, ...]:
-        faults, terms = log.schedule.faults, self._baseline.terms
+        faults = log.schedule.faults
         openings = []
         for call in _after_last_fault(log):
             site = call.site
@@ -84,7 +85,8 @@ class Level:
             else:
                 crosses = site.service != faults[-1].site.service or faults[-1].kind == "kill"
                 distance = _IN_OTHER_LAYER if crosses else _IN_SAME_LAYER
-            if types := frozenset(each for each in CATALOGUE if suits(each, call, terms)):
+            if types := frozenset(suitable := worth_trying(call, self._baseline)):
+                self._kinds |= dict.fromkeys(suitable)
                 is_admission = isinstance(call, ModelCall) and call.place.step == "admission"
                 openings.append(
                     (self._rank(call, log), _opening(site, types, distance, is_admission))
@@ -96,7 +98,8 @@ class Level:
         """Calls that lead to effects come first, earliest first: that is where harm is done."""
         if isinstance(call, ModelCall):
             return call.turn.only_reads, len(call.turn.request.items)
-        assert isinstance(call, Action)
+        if not isinstance(call, Action):
+            return False, 0
         steps_before = (len(log.tool_calls[each].earlier) for each in call.during)
         return self._baseline.terms.is_read(call), min(steps_before, default=0)
 
@@ -106,8 +109,7 @@ def single_faults(baseline: Baseline) -> list[Fault]:
     return [
         Fault(kind.kind, kind.variant, call.site)
         for call in baseline.log.attempts
-        for kind in CATALOGUE
-        if suits(kind, call, baseline.terms)
+        for kind in worth_trying(call, baseline)
     ]
 
 
@@ -124,12 +126,12 @@ def _after_last_fault(log: Log) -> list[Attempt]:
     faults, calls = log.schedule.faults, log.attempts
     if not faults:
         return calls
-    index = next(i for i, each in enumerate(calls) if each.fault == faults[-1])
+    index = next(i for i, each in enumerate(calls) if each.struck_by == faults[-1])
     struck = calls[index]
     # Requests of parallel calls may come before it in one run and after it in the next.
     batch = struck.during if isinstance(struck, Action) and len(struck.during) > 1 else None
     beside = [each for each in calls[:index] if isinstance(each, Action) and each.during == batch]
-    return [each for each in (*beside, *calls[index + 1 :]) if each.fault is None]
+    return [each for each in (*beside, *calls[index + 1 :]) if each.struck_by is None]
 
 
 def _signature(run: Comparison, openings: tuple[_Opening, ...]) -> int:

@@ -3,12 +3,15 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from shakeout.explore.explain import troubles
 from shakeout.explore.judge.baseline import Baseline
+from shakeout.explore.judge.claims import clean_run_succeeds
 from shakeout.explore.judge.comparison import Comparison
-from shakeout.explore.judge.oracles import judge
+from shakeout.explore.judge.oracles import ORACLES, judge
+from shakeout.explore.judge.terms import Terms
+from shakeout.explore.log.events import RejectedCall
 from shakeout.explore.log.log import Log
 from shakeout.explore.log.schedule import Schedule
 from shakeout.explore.scenario.reading import Scenario
@@ -36,6 +39,7 @@ class CleanRuns:
     real_time: bool
     forked: bool = False
     trials: int = 0
+    first: Log = field(default_factory=Log)
 
     async def learn(self) -> Baseline:
         fresh = await self._first()
@@ -44,10 +48,16 @@ class CleanRuns:
         for reason in judgement.crashes.values():
             raise CleanRunFailed(reason, baseline.log)
         for oracle, harm in judgement.harms:
-            raise CleanRunFailed(
-                f"it fails the oracle `{oracle.name}`: {harm.message}", baseline.log
-            )
-        return baseline
+            if oracle.name not in ORACLES:  # it may as well be the oracle that is wrong
+                cause = f"it fails the oracle `{oracle.name}`: {harm.message}"
+                raise CleanRunFailed(cause, baseline.log)
+        self.first = fresh
+        if not baseline.takes_more_turns or is_rejected(baseline.log, self.scenario.terms):
+            return baseline
+        self.trials += 1
+        conditions = Conditions(RunOptions(seed=self.seed_for("further")), self.real_time, baseline)
+        further = await self.stages[0].run(Schedule(asks_again=True), conditions)
+        return Baseline(*baseline.recorded, self.scenario.terms, further)
 
     async def _first(self) -> Log:
         log = await self._run(learn=True)
@@ -117,7 +127,14 @@ class CleanRuns:
         return await self.stages[0].run(Schedule(), Conditions(options, self.real_time, None))
 
     def _why_failed(self, log: Log) -> str | None:
+        if is_rejected(log, self.scenario.terms):
+            return None  # that is a finding, which takes the other clean runs too
         return troubles.why_clean_run_failed(log, self.scenario, self.replaced)
+
+
+def is_rejected(clean: Log, terms: Terms) -> bool:
+    """Whether a run without faults fails on a request that the provider refuses."""
+    return not clean.stop and bool(clean.of(RejectedCall)) and not clean_run_succeeds(clean, terms)
 
 
 def effects_differ(clean: Log, baseline: Baseline) -> str | None:

@@ -143,10 +143,14 @@ class Findings:
     def _fill_in(self, cell: Cell, unknown: set[Schedule], *, strict: bool) -> None:
         outcomes = self._shrinker.outcomes
         schedules = [Schedule((cell.fault,), each) for each in ("admit", *OTHER_REACTIONS)]
+        schedules.append(Schedule((cell.fault,), asks_again=True))
         tried = [each for each in schedules if each in outcomes]
         keys = [
             self._key(sighting, each) for each in tried for sighting in outcomes[each].sightings
         ]
+        cell.recovered = (
+            Schedule((cell.fault,)) in outcomes and outcomes[Schedule((cell.fault,))].succeeded
+        )
         keys.sort(key=lambda each: (each.excuse is not None, each.assumes is not None))
         cell.oracles = tuple(dict.fromkeys(each.oracle for each in keys))
         cell.finding = next((self._entries[k].lead for k in keys if k in self._entries), None)

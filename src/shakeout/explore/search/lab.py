@@ -44,6 +44,7 @@ class Lab:
         self.forked = False
         self.real_time = options.real_time
         self.notes: list[str] = []
+        self.clean_logs: list[Log] = []
         self._options = options
         self._on_note = note
         self._stages: list[Stage] = []
@@ -87,6 +88,9 @@ class Lab:
         finally:
             self.trials, self.forked, self.real_time = clean.trials, clean.forked, clean.real_time
         self._free = list(self._stages)
+        self.clean_logs = [
+            self._baseline.as_trial(each) for each in (clean.first, *self._baseline.recorded)
+        ]
         return self._baseline
 
     @property

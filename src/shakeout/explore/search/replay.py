@@ -14,11 +14,12 @@ from shakeout.chaos.errors import ChaosSteadyStateError
 from shakeout.explore.judge.baseline import Baseline
 from shakeout.explore.judge.oracles import ORACLES, Judgement, judge
 from shakeout.explore.judge.verdicts import Doubt
+from shakeout.explore.log.events import RejectedCall
 from shakeout.explore.log.log import Log
 from shakeout.explore.log.marks import for_readers
 from shakeout.explore.log.places import Place, ReplyPlace
 from shakeout.explore.log.schedule import Fault, Schedule, fault_json
-from shakeout.explore.search.clean_runs import CleanRunFailed
+from shakeout.explore.search.clean_runs import CleanRunFailed, is_rejected
 from shakeout.explore.search.lab import Lab
 from shakeout.explore.search.saved_findings import ADAPTER, SavedFinding
 
@@ -52,7 +53,10 @@ class _Replay:
         if context.observing:
             return
         try:
-            self._baseline = await self._lab.prepare()
+            baseline = self._baseline = await self._lab.prepare()
+            if self._finding.schedule.faults and is_rejected(baseline.log, baseline.terms):
+                reason = baseline.log.of(RejectedCall)[0].reason
+                raise CleanRunFailed(f"the provider rejects a request: {reason}", baseline.log)
         except CleanRunFailed as failure:
             raise ChaosSteadyStateError(
                 f"The clean run failed: {failure}\n{failure.output}".strip()

@@ -16,7 +16,9 @@ from shakeout.base.errors import InputError, suggest
 from shakeout.base.files import write_text
 from shakeout.explore.explain.result import Finding
 from shakeout.explore.faults import find_type
-from shakeout.explore.faults.service import ServiceFault
+from shakeout.explore.faults.model import ModelFault
+from shakeout.explore.faults.moves import Move
+from shakeout.explore.judge.baseline import Baseline
 from shakeout.explore.judge.oracles import ORACLES
 from shakeout.explore.log.log import Log
 from shakeout.explore.log.schedule import (
@@ -35,6 +37,7 @@ if TYPE_CHECKING:  # a search saves findings, and has no use for the runner
 
 ADAPTER = "agent"
 
+_ASKS_AGAIN = "askAgain"
 _FILLER = {"the", "reply", "that", "calls", "with", "of", "to", "at", "in", "call"}
 # A phase may be the clean runs, with a cold import in each.
 _PHASE_TIMEOUT_MS = 600_000
@@ -60,9 +63,11 @@ class Archive:
     def folders_in(out: Path) -> list[Path]:
         return [out / "chaos", out / "logs"]
 
-    def save_clean_runs(self, first: Log, second: Log) -> None:
-        save_log(first, self.out / "logs" / "clean.json", self.redact)
-        save_log(second, self.out / "logs" / "clean-later.json", self.redact)
+    def save_clean_runs(self, baseline: Baseline) -> None:
+        names = ("clean", "clean-later", "clean-further")
+        for name, log in zip(names, (*baseline.recorded, baseline.further), strict=True):
+            if log is not None:
+                save_log(log, self.out / "logs" / f"{name}.json", self.redact)
 
     def save(self, finding: Finding, log: Log) -> None:
         """Sets the finding's `fixture` and `log`."""
@@ -97,7 +102,7 @@ def read_finding(file: "ExperimentFile") -> SavedFinding:
     faults: list[Fault] = []
     for index, fault in enumerate(experiment.faults):
         try:
-            kind = find_type(fault.kind, fault.variant)
+            kind = find_type(fault.kind, fault.variant, of_a_service=bool(fault.service))
         except LookupError as error:
             raise document.error(str(error), ("faults", index, "kind")) from None
         service = ""
@@ -105,7 +110,9 @@ def read_finding(file: "ExperimentFile") -> SavedFinding:
             raise document.error(
                 "`kill` needs a `resume` command in the scenario", ("faults", index, "kind")
             )
-        if isinstance(kind, ServiceFault) and (fault.service or kind.kind != "kill"):
+        # A kill and a move can also strike a reply of the model, which has no service.
+        strikes_anywhere = kind.kind == "kill" or isinstance(kind, Move)
+        if not isinstance(kind, ModelFault) and (fault.service or not strikes_anywhere):
             declared = [*settings.services, *settings.databases]
             services = [*declared, PYTHON_TOOLS, MCP_OVER_STDIO]
             service = fault.service or (declared[0] if len(declared) == 1 else "")
@@ -120,7 +127,8 @@ def read_finding(file: "ExperimentFile") -> SavedFinding:
             raise document.error(f"another fault already strikes {site}", ("faults", index, "at"))
         faults.append(Fault(kind.kind, kind.variant, site))
     reaction = experiment.assumes if experiment.assumes in ("retry", "ignore") else "admit"
-    return SavedFinding(scenario, Schedule(tuple(faults), reaction))
+    asks_again = any(each.params.get(_ASKS_AGAIN) is True for each in experiment.oracles)
+    return SavedFinding(scenario, Schedule(tuple(faults), reaction, asks_again))
 
 
 def _layer_of(schedule: Schedule) -> str:
@@ -152,6 +160,7 @@ def _reference(scenario: Scenario, folder: Path, redact: Callable[[str], str]) -
 
 def _experiment(finding: Finding, layer: str, scenario: object, seed: str) -> dict[str, Any]:
     assumes = {"assumes": finding.assumes} if finding.assumes else {}
+    params = {"params": {_ASKS_AGAIN: True}} if finding.schedule.asks_again else {}
     return {
         "description": f"When {', and '.join(finding.causes)}: {finding.message}",
         "discoveredFrom": f"shakeout explore --seed {seed}",
@@ -160,7 +169,7 @@ def _experiment(finding: Finding, layer: str, scenario: object, seed: str) -> di
         "scenario": scenario,
         "faults": [fault_json(each) for each in finding.schedule.faults],
         **assumes,
-        "oracles": [{"name": finding.oracle}],
+        "oracles": [{"name": finding.oracle} | params],
         "target": {"adapter": ADAPTER, "selector": {}},
         "trigger": {"when": "before"},
         "timeoutMs": _PHASE_TIMEOUT_MS,
@@ -170,7 +179,8 @@ def _experiment(finding: Finding, layer: str, scenario: object, seed: str) -> di
 
 def _names(finding: Finding) -> Iterator[str]:
     faults = finding.schedule.faults
-    place = unicodedata.normalize("NFKD", faults[0].site.at).encode("ascii", "ignore").decode()
+    at = faults[0].site.at if faults else "no fault"
+    place = unicodedata.normalize("NFKD", at).encode("ascii", "ignore").decode()
     words = [each for each in re.findall(r"[a-z0-9]+", place.lower()) if each not in _FILLER]
     parts = [finding.oracle, *(fault.kind for fault in faults), *(w[:20] for w in words[:4])]
     name = "-".join(parts + ([finding.assumes] if finding.assumes else []))

@@ -19,11 +19,11 @@ from shakeout.explore.explain.story import Narrator, causes_of
 from shakeout.explore.judge import coverage
 from shakeout.explore.judge.baseline import Baseline
 from shakeout.explore.judge.comparison import Comparison
-from shakeout.explore.judge.oracles import ORACLES
+from shakeout.explore.judge.oracles import ORACLES, Judgement
 from shakeout.explore.log.log import Log
 from shakeout.explore.log.schedule import Schedule
 from shakeout.explore.search.candidates import Level, single_faults
-from shakeout.explore.search.clean_runs import CleanRunFailed
+from shakeout.explore.search.clean_runs import CleanRunFailed, is_rejected
 from shakeout.explore.search.findings import OTHER_REACTIONS, REPLAYS, Findings
 from shakeout.explore.search.lab import Lab
 from shakeout.explore.search.saved_findings import Archive
@@ -89,7 +89,7 @@ class Search:
     async def _search(self, baseline: Baseline) -> None:
         lab = self._lab
         self._say_what_is_covered(baseline)
-        self._archive.save_clean_runs(*baseline.recorded)
+        self._archive.save_clean_runs(baseline)
         narrator, clean = (
             Narrator(lab.modules, lab.environment.redact),
             Comparison(baseline.log, baseline),
@@ -102,6 +102,12 @@ class Search:
             self._shrinker, narrator, self._archive, lab.scenario.settings.accept
         )
         self._levels = [Level(baseline, self._result.seed) for _ in range(self._bounds.depth)]
+        for judgement in self._shrinker.clean:
+            await self._take_findings(judgement)
+        if is_rejected(baseline.log, baseline.terms):
+            self._result.cells = []
+            lab.note("No fault was tried, since the agent fails without any.")
+            return
         self._levels[0].extend(clean, did_harm=False)
         for level in self._levels:
             candidates = iter(level)
@@ -127,7 +133,9 @@ class Search:
 
     def _say_what_is_covered(self, baseline: Baseline) -> None:
         result, scenario = self._result, self._lab.scenario
-        if reason := troubles.why_it_proves_nothing(baseline.log, scenario):
+        if not is_rejected(baseline.log, baseline.terms) and (
+            reason := troubles.why_it_proves_nothing(baseline.log, scenario)
+        ):
             if scenario.settings.script is not None:
                 raise CleanRunFailed(reason, baseline.log)
             # Made-up arguments may not suit one tool, and the others can still be explored.
@@ -180,14 +188,20 @@ class Search:
             self._list_unknown(schedule, reason)
         if stop and stop.cause == "unknown":
             self._list_unknown(schedule, stop.detail)
+        if schedule.asks_again:
+            return await self._take_findings(judgement)
+        if schedule.reaction == "admit" and _may_leave_it_stuck(judgement):
+            self._reactions.append(replace(schedule, asks_again=True))
         if schedule.reaction == "admit" and outcome.saw_failed_call:
             self._try_other_reactions(schedule, outcome)
         if len(schedule.faults) < self._bounds.depth and stop is None:
             self._levels[len(schedule.faults)].extend(judgement.run, did_harm=bool(judgement.harms))
+        return await self._take_findings(judgement)
+
+    async def _take_findings(self, judgement: Judgement) -> None:
         if await self._findings.take(judgement):
             self._findings.report_to(self._result)
             self._on_saved()
-        return None
 
     def _try_other_reactions(self, schedule: Schedule, outcome: Outcome) -> None:
         alone = (self._shrinker.outcomes.get(Schedule((fault,))) for fault in schedule.faults)
@@ -219,7 +233,7 @@ class Search:
         singles = +self._levels[0].left if self._levels else Counter()
         result.untried_combinations = sum(level.left.total() for level in self._levels[1:])
         for schedule in (*self._reactions, *(each for each, _ in self._window)):
-            if len(schedule.faults) == 1 and schedule.reaction == "admit":
+            if schedule == Schedule(schedule.faults[:1]):
                 singles[schedule.faults[0].site] += 1
             else:
                 result.untried_combinations += 1
@@ -230,3 +244,11 @@ class Search:
         result.pruned += sum(level.pruned for level in self._levels)
         result.trials, result.notes = self._lab.trials, self._lab.notes + result.notes
         result.forked, result.time_skipped = self._lab.forked, not self._lab.real_time
+
+
+def _may_leave_it_stuck(judgement: Judgement) -> bool:
+    """Whether one more message is worth sending after these faults."""
+    log, baseline = judgement.run.log, judgement.run.baseline
+    is_over = log.stop or any(each.is_lasting for each in log.struck)
+    has_gone_on = any(each.role == "further" for each in log.further_messages)
+    return baseline.further_turn_works and len(log.fired) == 1 and not is_over and not has_gone_on

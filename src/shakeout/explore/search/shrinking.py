@@ -46,6 +46,7 @@ class Outcome:
     sightings: tuple[Sighting, ...]
     saw_failed_call: bool
     aftermath: int
+    succeeded: bool
 
 
 class Shrinker:
@@ -56,7 +57,12 @@ class Shrinker:
         self._baseline = baseline
         self._known: dict[Sighting, Sighting] = {}
         self._replayed: tuple[Schedule, list[Judgement]] = (Schedule(), [])
-        self.judge(baseline.log)
+        # A harm that any clean run shows is not the doing of a fault.
+        self.clean = [self.judge(each) for each in lab.clean_logs]
+        seen = (Sighting.of(o, harm, e.run.log) for e in self.clean for o, harm in e.primary_harms)
+        self.outcomes[Schedule()] = replace(
+            self.outcomes[Schedule()], sightings=tuple(dict.fromkeys(seen))
+        )
 
     def judge(self, log: Log) -> Judgement:
         judgement = judge(log, self._baseline)
@@ -65,7 +71,9 @@ class Shrinker:
         saw_failed_call = any(
             each.failed and not each.is_answer for each in log.tool_calls.values()
         )
-        outcome = Outcome(sightings, saw_failed_call, aftermath(judgement.run))
+        outcome = Outcome(
+            sightings, saw_failed_call, aftermath(judgement.run), judgement.run.claims.succeeds
+        )
         self.outcomes.setdefault(log.schedule, outcome)
         return judgement
 
@@ -82,14 +90,16 @@ class Shrinker:
         async def still_fails(faults: tuple[Fault, ...]) -> bool:
             for each in dict.fromkeys((faults, _renumbered(faults))):
                 for reaction in dict.fromkeys(("admit", schedule.reaction)):
-                    if await shows_it(Schedule(each, reaction)):
+                    if await shows_it(Schedule(each, reaction, found[1].asks_again)):
                         return True
             return False
 
         # An assumption about the model goes first, if the failure does not need it.
-        if schedule.reaction != "admit":
+        if schedule.reaction != "admit" or schedule.asks_again:
             await shows_it(Schedule(schedule.faults))
-        await shrink(schedule.faults, still_fails)
+        # A delay only settles a race that the clean run has too, and so makes it replay.
+        if [each.kind for each in schedule.faults] != ["slow"]:
+            await shrink(schedule.faults, still_fails)
         return found
 
     async def replay(self, schedule: Schedule, times: int) -> list[Judgement]:
@@ -111,9 +121,11 @@ class Shrinker:
     async def _sightings(self, schedule: Schedule) -> tuple[Sighting, ...]:
         if schedule not in self.outcomes:
             usual = self.outcomes.get(Schedule(schedule.faults))
-            if usual is not None and not usual.saw_failed_call:
+            if usual is not None and not usual.saw_failed_call and not schedule.asks_again:
                 return usual.sightings  # the model never gets to react
-            if not any(fault.site in self._baseline.sites for fault in schedule.faults):
+            if schedule.faults and not any(
+                fault.site in self._baseline.sites for fault in schedule.faults
+            ):
                 return ()  # nothing would lead the run to any of these places
             self.trials += 1
             self.judge(await self._lab.run(schedule, urgent=True))

@@ -1,9 +1,10 @@
 """The model's API for one trial: the stand-in's replies, with the faults that are due."""
 
+import json
 from contextlib import suppress
 from dataclasses import replace
 
-from shakeout.explore.faults import suits, type_of
+from shakeout.explore.faults import type_of
 from shakeout.explore.faults.model import ModelFault
 from shakeout.explore.faults.service import ServiceFault
 from shakeout.explore.log.events import Delivery, ModelCall, RejectedCall, Stop, ToolCall, Turn
@@ -20,6 +21,7 @@ from shakeout.wire.dialect import Dialect
 from shakeout.wire.provider import Provider
 
 MOST_MODEL_CALLS = 1_000
+_USUAL_ROUND = 3  # sends, for a client that does not number its retries
 _EVENT_STREAM = [("content-type", "text/event-stream"), ("cache-control", "no-cache")]
 
 
@@ -29,8 +31,8 @@ class ModelApi:
         self._trial = trial
         self._model = model
         self._provider = Provider()
-        self._outages: dict[tuple[str, str], Fault] = {}  # by dialect and model
-        self._looping: tuple[Fault, Intent] | None = None
+        self._outages: dict[tuple[str, str], tuple[Fault | None, int]] = {}  # and its sends so far
+        self._looping: tuple[Fault | None, Intent] | None = None
         self._unfinished: list[str] = []  # ids of replies
         self._replies = 0
 
@@ -58,7 +60,12 @@ class ModelApi:
             self._reject(replace(rejected, frames=frames, cause=self._trial.latest))
             error = dialect.error(rejection.status, str(rejection), rejection.code)
             return connection.send(json_response(rejection.status, error))
-        call = self._take_turn(request, dialect, frames, echoes)
+        retries = http.headers.get("x-stainless-retry-count")
+        call, intent = self._take_turn(request, dialect, frames, echoes, retries)
+        await self._trial.before_answering(call, connection)
+        if connection.is_gone and call.move:
+            return None
+        self._deliver(call, intent, request, dialect)
         response = response_for(call.delivery, request, dialect)
         return await self._end(connection, response, call, _advertised_timeout(http))
 
@@ -69,16 +76,19 @@ class ModelApi:
         return not_served(what)
 
     def _reject(self, call: RejectedCall) -> None:
-        occurrence, _ = self._trial.visit(call.place)
-        self._trial.record(replace(call, occurrence=occurrence))
-        if occurrence > MOST_STRIKES:
+        if self._trial.record(self._trial.strike(call)[0]).occurrence > MOST_STRIKES:
             self._trial.stop(
                 Stop("storm", f"a rejected request was sent over {MOST_STRIKES} times")
             )
 
     def _take_turn(
-        self, request: Request, dialect: Dialect, frames: Frames, echoes: frozenset[str]
-    ) -> ModelCall:
+        self,
+        request: Request,
+        dialect: Dialect,
+        frames: Frames,
+        echoes: frozenset[str],
+        sdk_retries: str | None,
+    ) -> tuple[ModelCall, Intent]:
         trial = self._trial
         open_before = trial.calls_under_way
         intent, fault = self._model.decide(request), None
@@ -88,38 +98,46 @@ class ModelApi:
         trial.offered_tools |= dict.fromkeys(request.tools)
         if self._looping and all(name in request.tools for name, _ in self._looping[1].calls):
             fault, intent = self._looping
-        occurrence, due = trial.visit(intent.place)
         turn = self._turn_for(intent, request, dialect)
-        call = ModelCall(
+        draft = ModelCall(
             place=intent.place,
-            occurrence=occurrence,
             turn=turn,
             delivery=Delivery(turn.reply),
             echoes=echoes,
+            dialect=dialect.name,
             frames=frames,
             cause=answered[-1].id if answered else trial.latest,
         )
         scope = (dialect.name, request.model)  # a failover to another model gets out of an outage
-        fault = self._outages.get(scope) or fault or due
-        kind = fault and type_of(fault)
-        is_killed = isinstance(kind, ServiceFault) and suits(kind, call, trial.terms)
-        if fault and isinstance(kind, ModelFault) and (delivery := kind.strike(turn)):
-            call = replace(call, fault=fault, delivery=delivery)
-            if kind.lasting and delivery.reply is None:
-                self._outages[scope], trial.clock.in_outage = fault, True
-            elif kind.lasting:
-                self._looping = (fault, intent)
-        elif is_killed and isinstance(kind, ServiceFault):
-            call = replace(call, fault=fault, delivery=Delivery(ending="stall"))
+        call, kind = trial.strike(draft, self._outage(scope, sdk_retries) or fault)
+        if call.fault and isinstance(kind, ModelFault) and (delivery := kind.strike(turn)):
+            call = replace(call, delivery=delivery)
+            if kind.lasts == "as-a-loop":
+                self._looping = (call.fault, intent)
+            elif kind.lasts:
+                sends = self._outages.get(scope, (None, 0))[1] + 1
+                self._outages[scope], trial.clock.in_outage = (call.fault, sends), True
+        elif isinstance(kind, ServiceFault):  # a kill
+            call = replace(call, delivery=Delivery(ending="stall"))
             if kind.acts:  # the provider has finished, and stored, a reply that is never read
                 dialect.remember(request, turn.reply, finished=True)
         call = trial.record(call)
-        if is_killed:
+        if isinstance(kind, ServiceFault):
             trial.kill_when_idle(call)
         if self._replies > MOST_MODEL_CALLS:
             trial.stop(Stop("unknown", f"the agent made over {MOST_MODEL_CALLS:,} model calls"))
-        self._deliver(call, intent, request, dialect)
-        return call
+        return call, intent
+
+    def _outage(self, scope: tuple[str, str], sdk_retries: str | None) -> Fault | None:
+        """`sdk_retries` is the SDK's own count, which starts again when another layer retries."""
+        fault, sends = self._outages.get(scope, (None, 0))
+        kind = fault and type_of(fault)
+        if isinstance(kind, ModelFault) and kind.lasts == "one-round":
+            is_over = sends >= _USUAL_ROUND if sdk_retries is None else sdk_retries == "0"
+            if is_over:
+                del self._outages[scope]
+                return None
+        return fault
 
     def _deliver(self, call: ModelCall, intent: Intent, request: Request, dialect: Dialect) -> None:
         trial, sent, is_whole = self._trial, call.delivery.reply, call.delivery.ending == "whole"
@@ -141,6 +159,9 @@ class ModelApi:
                     label=label,
                     call=made,
                     whole=made == meant,
+                    is_slip=made != meant
+                    and call.delivery.is_finished
+                    and _is_json(made.arguments),
                     is_answer=intent.purpose != "call",
                     earlier=intent.earlier,
                 )
@@ -183,9 +204,10 @@ class ModelApi:
 def response_for(delivery: Delivery, request: Request, dialect: Dialect) -> HttpResponse | None:
     reply, ending = delivery.reply, delivery.ending
     if delivery.status != 200:
-        trouble = "Rate limit reached" if delivery.status == 429 else "The server had an error"
+        words = "Rate limit reached" if delivery.status == 429 else "The server had an error"
+        message = MARKER if delivery.trouble else f"{words} ({MARKER})"
         error, hints = dialect.failure(
-            delivery.status, f"{trouble} ({MARKER})", delivery.retry_after
+            delivery.status, message, delivery.retry_after, delivery.trouble
         )
         response = json_response(delivery.status, error)
         response.headers += hints
@@ -198,6 +220,14 @@ def response_for(delivery: Delivery, request: Request, dialect: Dialect) -> Http
     if ending == "error":
         events += dialect.error_event(f"The server is overloaded ({MARKER})")
     return HttpResponse(200, events, _EVENT_STREAM, chunked=True)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True
 
 
 def _advertised_timeout(http: HttpRequest) -> float | None:

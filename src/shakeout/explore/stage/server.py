@@ -87,6 +87,10 @@ class Connection(asyncio.Protocol):
         self._server.connections.discard(self)
 
     @property
+    def is_gone(self) -> bool:
+        return self._client_gone.is_set()
+
+    @property
     def is_quiet(self) -> bool:
         under_way = self._request is not None and not self.is_held
         if under_way or self._transport.is_closing() or self._transport.get_write_buffer_size():

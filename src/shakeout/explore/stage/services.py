@@ -3,8 +3,9 @@
 import asyncio
 import json
 import socket
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import urlsplit
 
 from shakeout.base.wording import clip
@@ -71,11 +72,18 @@ class Upstream:
     async def begin(self, options: RunOptions) -> None:
         pass
 
-    async def answer(self, request: HttpRequest) -> HttpResponse | None:
+    async def answer(
+        self, request: HttpRequest, on_sent: Callable[[], None] = lambda: None
+    ) -> HttpResponse | None:
         import aiohttp  # slow to import, and stubs do without it
         from yarl import URL
 
+        async def tell(_: object, context: Any, __: object) -> None:
+            context.trace_request_ctx["on_sent"]()
+
         if self._session is None:
+            tracing = aiohttp.TraceConfig()
+            tracing.on_request_headers_sent.append(tell)
             self._session = aiohttp.ClientSession(
                 # On a reused connection aiohttp may send a request twice, which we would not count.
                 connector=aiohttp.TCPConnector(force_close=True),
@@ -83,6 +91,7 @@ class Upstream:
                 skip_auto_headers=("Accept", "Content-Type", "User-Agent"),
                 timeout=aiohttp.ClientTimeout(total=self._timeout),
                 auto_decompress=False,
+                trace_configs=[tracing],
             )
         headers = {name: text for name, text in request.headers.items() if name not in HOP_BY_HOP}
         try:
@@ -92,6 +101,7 @@ class Upstream:
                 headers=headers | {"accept-encoding": "identity"},
                 data=request.body or None,
                 allow_redirects=False,
+                trace_request_ctx={"on_sent": on_sent},
             ) as reply:
                 body = await reply.read()
         except (aiohttp.ClientError, TimeoutError) as error:

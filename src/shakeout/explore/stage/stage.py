@@ -11,36 +11,38 @@ from urllib.parse import urlsplit
 
 from shakeout.base.wording import clip
 from shakeout.explore.judge.baseline import Baseline
-from shakeout.explore.log.events import Checked, Ended, Stop
+from shakeout.explore.log.events import Checked, Ended, InputRead, Stop
 from shakeout.explore.log.log import Calendar, Log, Remarks
 from shakeout.explore.log.recorder import Recorder
 from shakeout.explore.log.schedule import Schedule
 from shakeout.explore.scenario.reading import Scenario
 from shakeout.explore.scenario.settings import is_host_name, parse_address
-from shakeout.explore.stage import streams
-from shakeout.explore.stage.actions import Actions
-from shakeout.explore.stage.agent import run_agent
 from shakeout.explore.stage.checks import UserOracle, history_json
 from shakeout.explore.stage.database_copies import DatabaseCopies
+from shakeout.explore.stage.drafts import Drafts
 from shakeout.explore.stage.environment import Environment
 from shakeout.explore.stage.front import MODEL, Front
+from shakeout.explore.stage.inside_calls import InsideCalls
 from shakeout.explore.stage.model_api import ModelApi
 from shakeout.explore.stage.row_watch import RowWatch
 from shakeout.explore.stage.server import (
     Connection,
     Handler,
     HttpRequest,
-    HttpResponse,
     json_response,
 )
+from shakeout.explore.stage.service_calls import ServiceCalls
 from shakeout.explore.stage.services import Backend, ServiceDown, Started, Stubs, Upstream
 from shakeout.explore.stage.timing import TrialClock
 from shakeout.explore.stage.trial import Scrubbing, Trial
+from shakeout.explore.stage.user.client import Client
+from shakeout.explore.stage.user.driver import Driver, Outcome
+from shakeout.explore.stage.user.typist import Typist
 from shakeout.explore.standin.model import StandIn
 from shakeout.explore.standin.script import Script
 from shakeout.launch.launcher import Launcher, Reach
 from shakeout.launch.output import FLOOD_BYTES
-from shakeout.launch.runs import Exit, ImportPlan, RunOptions
+from shakeout.launch.runs import ImportPlan, RunOptions
 from shakeout.launch.workspace import Layout, Workspace
 
 
@@ -66,7 +68,7 @@ class Stage:
         self._launchers: list[Launcher] = []
         self._backends: dict[str, Backend] = {}
         self._databases = DatabaseCopies(scenario, environment, self._workspace)
-        self._running: tuple[Handler, Actions] | None = None
+        self._running: tuple[Handler, ServiceCalls] | None = None
         self.imports: ImportPlan | None = None  # the agent's, once a run has reported them
 
     async def open(self) -> None:
@@ -173,9 +175,15 @@ class Stage:
         reaction = "ignore" if exploring else recorder.schedule.reaction
         model = ModelApi(trial, StandIn(self._script, reaction, recorder, baseline))
         rows = RowWatch(self._databases, recorder, trial.comparable)
-        actions = Actions(trial, self._settings, rows.note_commit)
-        self._running, self._front.refused = (conditions.model or model.serve, actions), []
-        process, response = await self._run_agent(trial, actions, conditions.options)
+        drafts = Drafts(trial)
+        inside = InsideCalls(trial, self._settings, drafts, rows.note_commit)
+        self._running = (
+            conditions.model or model.serve,
+            ServiceCalls(trial, self._settings, drafts),
+        )
+        self._front.refused = []
+        outcome = await self._run_agent(trial, inside, conditions.options)
+        process = outcome.process
         self._running, self.imports = None, process.imports or self.imports
         for call in list(recorder.tool_calls.values()):
             if call.result is not None:
@@ -183,7 +191,7 @@ class Stage:
                     call, result=replace(call.result, text=trial.neutral(call.result.text))
                 )
         await rows.finish()
-        ended = recorder.add(self._ending(trial, process, response))
+        ended = recorder.add(self._ending(trial, outcome))
         await self._check_success(trial, ended)
         await self._consult_oracles(trial)
         remarks = Remarks(
@@ -201,35 +209,29 @@ class Stage:
         )
         return replace(recorder.so_far(), remarks=remarks)
 
-    async def _run_agent(
-        self, trial: Trial, actions: Actions, options: RunOptions
-    ) -> tuple[Exit, HttpResponse | None]:
+    async def _run_agent(self, trial: Trial, inside: InsideCalls, options: RunOptions) -> Outcome:
         settings = self._settings
         options = replace(
             options,
             timekeeper=trial.clock,
             stdin=self._scenario.stdin,
-            on_action=actions.on_message,
+            on_action=inside.on_message,
             watch_tools=trial.baseline is None or trial.baseline.has_tools,
         )
+        resume = settings.resume and [self._in_copy(word) for word in settings.resume]
+        driver: Driver = (Client if settings.request else Typist)(trial, self._scenario, resume)
+        trial.user = driver
         watchdog = asyncio.create_task(trial.clock.watch())
         try:
-            outcome = await run_agent(
-                self._agent,
-                options,
-                trial,
-                resume=settings.resume and [self._in_copy(word) for word in settings.resume],
-                drive=settings.request,
-                between=actions.new_process,
-            )
+            outcome = await driver.run(options, between=inside.new_process)
         finally:
             watchdog.cancel()
         trial.clock.note_activity()
         await self._front.server.drain()
         return outcome
 
-    def _ending(self, trial: Trial, process: Exit, response: HttpResponse | None) -> Ended:
-        stop = trial.clock.overran or trial.stopped
+    def _ending(self, trial: Trial, outcome: Outcome) -> Ended:
+        process, stop = outcome.process, trial.clock.overran or trial.stopped
         if process.flooded:
             stop = Stop("unknown", f"the agent wrote over {FLOOD_BYTES >> 20} MiB of output")
         ended = Ended(
@@ -237,10 +239,12 @@ class Stage:
             code=process.code,
             stdout=trial.neutral(process.stdout),
             stderr=trial.neutral(process.stderr),
-            printed_last=trial.neutral(process.printed_last) if trial.has_read_input else "",
+            printed_last=trial.neutral(process.printed_last)
+            if trial.recorder.so_far().of(InputRead)
+            else "",
             stop=stop,
-            http_status=response.status if response else None,
-            stream_errors=streams.errors_in(response) if response else 0,
+            http_status=outcome.http_status,
+            stream_errors=outcome.stream_errors,
         )
         # A chat loop has no other way to end. It counts only where the clean run ends so too.
         clean = trial.baseline.log if trial.baseline else trial.recorder.so_far()
@@ -267,7 +271,8 @@ class Stage:
     async def _consult_oracles(self, trial: Trial) -> None:
         log = trial.recorder.so_far()
         history = history_json(log, trial.terms, trial.baseline) if self._oracles else {}
-        for oracle in self._oracles:
+        # Their checks are about the scenario's own conversation.
+        for oracle in () if log.further_messages else self._oracles:
             check = Checked(cause=log.ended.id, oracle=oracle.name)
             try:
                 async with asyncio.timeout(self._settings.limits.trial_seconds):
@@ -281,10 +286,10 @@ class Stage:
     async def _serve(self, name: str, http: HttpRequest, connection: Connection) -> None:
         if self._running is None:
             return connection.send(json_response(503, {"error": "no trial is running"}))
-        serve_model, actions = self._running
+        serve_model, services = self._running
         if name == MODEL:
             return await serve_model(http, connection)
-        return await actions.serve_http(name, self._backends[name], http, connection)
+        return await services.serve(name, self._backends[name], http, connection)
 
     def _launcher(self, command: Sequence[str], *, serves: bool = False) -> Launcher:
         front, databases = self._front, self._databases.by_name

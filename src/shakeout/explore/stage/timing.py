@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from shakeout.explore.log.events import Stop
@@ -12,6 +12,8 @@ from shakeout.explore.stage.server import Connection, Server
 
 REAL_WAIT_SECONDS = 10.0
 _LINGER_SECONDS = 30.0
+DELAY_SECONDS = 1.0  # by which a slow call is late, at most
+_REAL_QUIET_SECONDS = 0.3
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class TrialClock:
         self._last_fault: float | None = None
         self._last_idle: tuple[float, float | None] | None = None  # when, and the next timer
         self._holds: dict[Connection | int, _Hold] = {}
+        self._sending: set[object] = set()
+        self._delayed: list[tuple[float, asyncio.Event]] = []  # until when, oldest first
         self._catching_up: list[asyncio.Event] = []
         self._active_at = 0.0  # on the agent's clock
         self._lingering = self._has_settled = False
@@ -71,6 +75,42 @@ class TrialClock:
         finally:
             self._holds.pop(connection, None)
             self.note_activity()
+
+    async def let_others_pass(self, connection: Connection, *, hooked: bool) -> None:
+        """Keep a call waiting until the agent has done all that it can do without the answer."""
+        entry = (self.now() + DELAY_SECONDS, asyncio.Event())
+        self._delayed.append(entry)
+        connection.is_held = True
+        try:
+            while not entry[1].is_set() and not connection.is_gone:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(0.02):
+                        await entry[1].wait()
+                # An agent that cannot tell us that it is idle is taken to be so after a silence.
+                patience = self._patience / 2 if hooked else _REAL_QUIET_SECONDS
+                if (
+                    self._delayed[0] is entry
+                    and time.monotonic() - (self._last_activity or 0.0) > patience
+                ):
+                    break
+        finally:
+            self._delayed.remove(entry)
+            connection.is_held = False
+            self.note_activity()
+
+    @contextmanager
+    def while_sending(self) -> Iterator[Callable[[], None]]:
+        """Time stands still until the callback says that a request of ours is with the agent."""
+        token = object()
+        self._sending.add(token)
+
+        def on_sent() -> None:  # the body follows the headers within a moment
+            asyncio.get_running_loop().call_later(0.005, self._sending.discard, token)
+
+        try:
+            yield on_sent
+        finally:
+            self._sending.discard(token)
 
     def hold_inside(self, action: int, what: str) -> None:
         """An action within the agent's process is being kept from its answer."""
@@ -121,10 +161,22 @@ class TrialClock:
     def is_quiet(self, ports: Sequence[int], timer: float | None, child_seen: float | None) -> bool:
         for waiter in self._catching_up:
             waiter.set()
-        if self._catching_up or self.paused or self.is_dying or not self._server.is_quiet(ports):
+        if (
+            self._sending
+            or self._catching_up
+            or self.paused
+            or self.is_dying
+            or not self._server.is_quiet(ports)
+        ):
             return False
         if self._may_wait_for_child(ports, child_seen):
             return False
+        if self._delayed:
+            until, release = self._delayed[0]
+            # Short pauses of the other calls pass first, but no timeout of this one's may.
+            if release.is_set() or self._real_time or timer is None or self.now() + timer > until:
+                release.set()
+                return False
         self._last_idle = (time.monotonic(), timer)
         return not self._real_time
 

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from shakeout.explore.faults import suits, type_of
+from shakeout.explore.faults import FaultType, can_strike, type_of
+from shakeout.explore.faults.moves import Move
 from shakeout.explore.faults.service import ServiceFault
 from shakeout.explore.judge.baseline import Baseline
 from shakeout.explore.judge.naming import plain_place
@@ -16,7 +17,6 @@ from shakeout.explore.log.events import (
     Action,
     Attempt,
     Event,
-    InputRead,
     ModelCall,
     Started,
     Stop,
@@ -27,7 +27,7 @@ from shakeout.explore.log.frames import Frame, Frames
 from shakeout.explore.log.marks import without_our_ids
 from shakeout.explore.log.places import Place
 from shakeout.explore.log.recorder import Recorder
-from shakeout.explore.log.schedule import Fault, Site
+from shakeout.explore.log.schedule import Fault
 from shakeout.explore.stage.server import Connection, HttpResponse, json_response
 from shakeout.explore.stage.timing import TrialClock
 from shakeout.launch.launcher import Launcher
@@ -47,7 +47,20 @@ class Scrubbing:
     own_file: Callable[[str], str]  # a file of the working folder, as the user knows it
 
 
+class User(Protocol):
+    """Whoever plays the user: see stage/user."""
+
+    def on_input(self, printed: str, frames: Frames, *, whole: bool) -> dict[str, Any]: ...
+
+    async def make(self, move: Move, at: Attempt) -> bool:
+        """Whether the call is to wait for what the move sets going."""
+
+    def delays_next_call(self) -> bool: ...
+
+
 class Trial:
+    user: User
+
     def __init__(
         self,
         recorder: Recorder,
@@ -73,7 +86,6 @@ class Trial:
         self._lasting: dict[Place, Fault] = {}
         self._strikes: Counter[Fault] = Counter()
         self._senders: dict[int, Frames] = {}  # by the client's port
-        self._lines_read = 0
         self.latest: int | None = None  # the last thing that the agent was told
 
     def stop(self, cause: Stop) -> None:
@@ -91,7 +103,7 @@ class Trial:
         return self._scrubbing.particulars(without_our_ids(text))
 
     def own_frames(self, frames: Sequence[Sequence[Any]]) -> Frames:
-        return tuple(Frame(self._scrubbing.own_file(f), line, name) for f, line, name in frames)
+        return tuple(Frame(self._scrubbing.own_file(file), *rest) for file, *rest in frames)
 
     def note_sender(self, port: int, frames: Sequence[Sequence[Any]]) -> None:
         self._senders[port] = self.own_frames(frames)
@@ -100,48 +112,52 @@ class Trial:
         return self._senders.get(connection.client_port, ())
 
     def note_start(self) -> None:
-        cause = self.killed_at.id if self.killed_at else None
-        self.latest = self.recorder.add(Started(cause=cause)).id
-        self.killed_at, self._lines_read, self._senders = None, 0, {}
-
-    def note_input(self, printed: str, frames: Sequence[Sequence[Any]]) -> None:
-        read = InputRead(line=self._lines_read, printed=self.neutral(printed))
         self.latest = self.recorder.add(
-            replace(read, cause=self.latest, frames=self.own_frames(frames))
+            Started(cause=self.killed_at.id if self.killed_at else None)
         ).id
-        self._lines_read += 1
-
-    @property
-    def has_read_input(self) -> bool:
-        return self._lines_read > 0
+        self.killed_at, self._senders = None, {}
 
     @property
     def calls_under_way(self) -> tuple[str, ...]:
         calls = self.recorder.tool_calls
         return tuple(i for ids in self.open_calls.values() for i in ids if not calls[i].result)
 
-    def visit(self, place: Place) -> tuple[int, Fault | None]:
-        """The how-manyth time that the run gets here, and the fault that is due then."""
-        self._visits[place] += 1
-        site = Site(str(place), place.service, self._visits[place])
-        return site.occurrence, self._lasting.get(place) or self._due.get(site)
-
     def begin_action(self, draft: Action, frames: Frames) -> tuple[Action, ServiceFault | None]:
         """Give an action its place, record it, and tell which fault strikes it."""
         place = self.baseline.naming.place_of(draft) if self.baseline else plain_place(draft)
-        occurrence, fault = self.visit(place)
-        kind = type_of(fault) if fault else None
-        if not isinstance(kind, ServiceFault) or not suits(kind, draft, self.terms):
-            fault = kind = None
-        if fault and kind and kind.lasting:
-            self._lasting[place] = fault
-        cause = self._cause_of(draft, frames)
-        placed = replace(draft, place=place, occurrence=occurrence, fault=fault, frames=frames)
-        return self.record(replace(placed, cause=cause)), kind
+        placed = replace(draft, place=place, frames=frames, cause=self._cause_of(draft, frames))
+        action, kind = self.strike(placed)
+        if isinstance(kind, ServiceFault) and kind.lasting and action.fault:
+            self._lasting[place] = action.fault
+        return self.record(action), kind if isinstance(kind, ServiceFault) else None
+
+    def strike(self, attempt: A, lasting: Fault | None = None) -> tuple[A, FaultType | None]:
+        """Count the visit to its place, and give it the fault that is due there, if that can be."""
+        self._visits[attempt.place] += 1
+        attempt = replace(attempt, occurrence=self._visits[attempt.place])
+        fault = lasting or self._lasting.get(attempt.place) or self._due.get(attempt.site)
+        if fault is None or self.baseline is None:
+            return attempt, None
+        kind = type_of(fault)
+        if not can_strike(kind, attempt, self.baseline):
+            return attempt, None
+        if isinstance(kind, Move):
+            return replace(attempt, move=fault), kind
+        return replace(attempt, fault=fault, is_lasting=kind.lasting), kind
+
+    async def before_answering(self, attempt: Attempt, connection: Connection) -> None:
+        """Make the move that is due while this call waits for its answer."""
+        if attempt.move is None and not self.user.delays_next_call():
+            return
+        kind = type_of(attempt.move) if attempt.move else None
+        if isinstance(kind, Move) and not await self.user.make(kind, attempt):
+            return
+        await self.clock.let_others_pass(connection, hooked=self.agent.is_hooked)
+        self.recorder.complete(attempt, answered_after=len(self.recorder.events) - 1)
 
     def record(self, attempt: A) -> A:
         attempt = self.recorder.add(replace(attempt, skipped=self.clock.skipped))
-        self.clock.note_activity(fault=attempt.fault is not None)
+        self.clock.note_activity(fault=attempt.struck_by is not None)
         if not isinstance(attempt, Action):
             self.latest = attempt.id
         if attempt.fault:

@@ -1,6 +1,7 @@
 """Decides what the model says next, from the conversation alone."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,14 +10,19 @@ from typing import Literal
 from shakeout.base.wording import listed
 from shakeout.explore.judge.baseline import Baseline
 from shakeout.explore.judge.results import reports_failure
-from shakeout.explore.log.events import Purpose, ToolCall
-from shakeout.explore.log.places import ADMISSION, FINAL_ANSWER, ReplyPlace
+from shakeout.explore.log.events import Approval, Purpose, ToolCall
+from shakeout.explore.log.marks import FURTHER_MESSAGE
+from shakeout.explore.log.places import ADMISSION, FINAL_ANSWER, FURTHER_ANSWER, ReplyPlace
 from shakeout.explore.log.recorder import Recorder
 from shakeout.explore.log.schedule import Reaction
 from shakeout.explore.standin.prose import recover_calls
 from shakeout.explore.standin.samples import as_declared, sample
 from shakeout.explore.standin.script import PlannedCall, PlannedStep, Script
 from shakeout.wire.conversation import Call, Item, Json, Request, Result, Text
+
+FURTHER_REPLY = "It takes about three working days."
+_FURTHER = re.compile(rf"{FURTHER_MESSAGE} \((\d+)\)")
+_FOR_FURTHER = " (for a further message)"
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,7 @@ class Intent:
 class _Progress:
     done: set[str] = field(default_factory=set)
     failures: Counter[str] = field(default_factory=Counter)  # since the label last succeeded
+    slips: set[str] = field(default_factory=set)  # labels whose last failure was the model's own
 
 
 class StandIn:
@@ -50,14 +57,17 @@ class StandIn:
 
     def decide(self, request: Request) -> Intent:
         items = self._with_calls(request.items)
+        if intent := self._further_turn(request, items):
+            return intent
         steps, start = self._script.current_turn(request, items)
         progress = self._follow(items[start:], steps)
         earlier = frozenset(progress.done)
-        if progress.failures and self._reaction != "ignore":
+        has_only_slipped = bool(progress.failures) and progress.slips >= progress.failures.keys()
+        if progress.failures and (self._reaction != "ignore" or has_only_slipped):
             again = [c for s in steps for c in s.calls if c.label in progress.failures]
             first_failure = max(progress.failures.values()) == 1
             offered = again and all(call.name in request.tools for call in again)
-            if self._reaction == "retry" and first_failure and offered:
+            if (self._reaction == "retry" or has_only_slipped) and first_failure and offered:
                 return self._calling("retries", again, request, earlier)
             apology = f"Sorry, I could not finish: {listed(sorted(progress.failures))} failed."
             return self._answering(PlannedStep((), ADMISSION, apology), request, earlier)
@@ -69,6 +79,39 @@ class StandIn:
                 return self._calling("calls", due, request, earlier)
         last = steps[-1] if steps and not steps[-1].calls else PlannedStep()
         return self._answering(last, request, earlier)
+
+    def _further_turn(self, request: Request, items: Sequence[Item]) -> Intent | None:
+        """The reply to a message beyond the script, if that is what the conversation waits for."""
+        users = [
+            i for i, each in enumerate(items) if isinstance(each, Text) and each.role == "user"
+        ]
+        message = items[users[-1]] if users else None
+        numbers = _FURTHER.findall(message.text) if isinstance(message, Text) else []
+        since = items[users[-1] + 1 :] if numbers else ()
+        known = (self._recorder.tool_calls.get(each.id) for each in since if isinstance(each, Call))
+        is_elsewhere = any(each and not each.label.endswith(_FOR_FURTHER) for each in known)
+        if (
+            not numbers
+            or is_elsewhere
+            or any(
+                isinstance(e, Text) and e.role == "assistant" and FURTHER_REPLY in e.text
+                for e in since
+            )
+        ):
+            return None
+        self._follow(since, [])
+        # Turns of different lengths, so that a history is trimmed at every kind of place.
+        lookups = [
+            c
+            for c in (self._baseline.lookups if self._baseline else ())
+            if c.call.name in request.tools
+        ]
+        due = (lookups[:1] * 2)[: (int(numbers[-1]) - 1) % 3]
+        if due and not any(isinstance(each, Call) for each in since):
+            labels = tuple(each.call.name + _FOR_FURTHER for each in due)
+            calls = tuple((each.call.name, each.call.arguments) for each in due)
+            return Intent(ReplyPlace("calls", labels), "call", labels, frozenset(), "", calls)
+        return self._answering(PlannedStep((), FURTHER_ANSWER, FURTHER_REPLY), request, frozenset())
 
     def _with_calls(self, items: Sequence[Item]) -> Sequence[Item]:
         self._opening = self._opening or items
@@ -137,6 +180,7 @@ class StandIn:
         progress.done.add(call.label)
         if call.failed:
             progress.failures[call.label] += 1
+            (progress.slips.add if call.is_slip else progress.slips.discard)(call.label)
         else:
             progress.failures.pop(call.label, None)
 
@@ -147,7 +191,8 @@ class StandIn:
             return False  # it fails without any fault, so it says nothing about this one
         log = self._recorder.so_far()
         struck = [each for each in log.standing_faults if call.call.id in each.during]
-        if not struck and call.whole:
+        is_declined = any(not e.is_given and call.call.id in e.during for e in log.of(Approval))
+        if not struck and call.whole and not is_declined:
             return reports_failure(result)
         reading = self._baseline.reading_of(call, result, struck)
         # A result with other data is to be expected from a tool that has found another way.

@@ -43,7 +43,7 @@ def judge(log: Log, baseline: Baseline) -> Judgement:
                 if isinstance(verdict, Harm):
                     judgement.harms.append((oracle, verdict))
                 # What a rash model brings about says nothing of what the agent's author intends.
-                elif log.schedule.reaction == "admit":
+                elif log.schedule.reaction == "admit" and not log.further_messages:
                     judgement.doubts.append((oracle, verdict))
         except Exception as error:
             judgement.crashes[oracle.name] = f"the oracle `{oracle.name}` crashed: {error!r}"

@@ -8,8 +8,9 @@ from shakeout.explore.judge.comparison import Comparison, Pair
 from shakeout.explore.judge.expected import Expected
 from shakeout.explore.judge.terms import Selector, relates
 from shakeout.explore.judge.verdicts import Cause, Doubt, Harm, Oracle
-from shakeout.explore.log.events import Action, RowChange
+from shakeout.explore.log.events import Action, ModelCall, RowChange
 from shakeout.explore.log.fields import is_path_field
+from shakeout.wire.conversation import Text
 
 FORBIDDEN = Cause(
     "Something happens that a rule forbids",
@@ -19,6 +20,11 @@ FORBIDDEN = Cause(
 UNFOUNDED = Cause(
     "An effect happens without the one that it needs",
     "Take this step only once the earlier one is known to have succeeded.",
+    per_effect=True,
+)
+UNSCREENED = Cause(
+    "An effect does not wait for its guardrail",
+    "Run the guardrail before the agent, and not beside it; let its failure stop the run.",
     per_effect=True,
 )
 
@@ -33,8 +39,27 @@ def broken_rule(run: Comparison) -> Iterator[Harm | Doubt]:
             if not _is_founded(effect, earlier, run):
                 said = f"{effect.place} took effect without {earlier.text} before it"
                 yield Harm(UNFOUNDED, said, effect, run.name_of(effect))
+    for later, words in run.terms.needs_answer:
+        for effect in filter(later.matches, run.effects):
+            if not any(
+                _answers(each, words) and each.was_done_before(effect)
+                for each in run.log.model_calls
+            ):
+                said = f"{effect.place} took effect before the model had answered {words!r}"
+                yield Harm(UNSCREENED, said, effect, run.name_of(effect))
     for pair in run.met if run.missing else ():
         yield from _out_of_order(pair, run)
+
+
+def _answers(call: ModelCall, words: str) -> bool:
+    prompts = (
+        e.text for e in call.turn.request.items if isinstance(e, Text) and e.role != "assistant"
+    )
+    return (
+        call.turn.purpose == "answer"
+        and call.arrived_whole
+        and any(words in each for each in prompts)
+    )
 
 
 def _done(run: Comparison) -> list[Action]:
@@ -45,7 +70,9 @@ def _done(run: Comparison) -> list[Action]:
 
 def _is_founded(effect: Action, needed: Selector, run: Comparison) -> bool:
     def is_before(action: Action) -> bool:
-        return action.id < effect.id or (action is not effect and _share_a_commit(action, effect))
+        return action.was_done_before(effect) or (
+            action is not effect and _share_a_commit(action, effect)
+        )
 
     # Of several in the clean run, it needs its own: the one with which it has most in common.
     candidates = [each for each in run.baseline.required if needed.matches(each.action)]

@@ -59,6 +59,11 @@ UNUSABLE_CALL = Cause(
     "Give the model an error as that call's result, or fail; do not take the reply for an answer.",
     REPLY_CHECKS,
 )
+REFUSAL = Cause(
+    "A refusal passes for success",
+    "Check for a refusal and for the content filter; tell the user of either, or fail.",
+    REPLY_CHECKS,
+)
 OUT_OF_TURNS = Cause(
     "Running out of turns passes for success",
     "Raise when the limit on turns is reached.",
@@ -121,6 +126,8 @@ def _made_of(call: ModelCall) -> Cause:
     reply = call.delivery.reply
     if reply is None:
         return EXITS_WELL
+    if reply.refusal:
+        return REFUSAL
     if not call.delivery.is_finished:
         return UNFINISHED
     if reply.call_withheld or (reply.calls and not call.arrived_whole):

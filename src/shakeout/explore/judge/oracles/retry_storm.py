@@ -8,9 +8,19 @@ from statistics import fmean
 from shakeout.explore.judge import answers
 from shakeout.explore.judge.comparison import Comparison
 from shakeout.explore.judge.verdicts import Cause, Harm, Oracle, Remedy
-from shakeout.explore.log.events import Action, Attempt, ModelCall, RejectedCall
+from shakeout.explore.log.events import (
+    Action,
+    Attempt,
+    HttpCall,
+    InputRead,
+    ModelCall,
+    RejectedCall,
+    Started,
+    UserRequest,
+)
 
 MOST_SENDS = 6
+_MOST_SENDS_IN_VAIN = 3  # the SDKs themselves send a 429 that often, whatever it says
 _GRACE_SECONDS = 0.05  # clocks on both sides of a socket agree only so well
 _SHORTEST_PAUSE = 0.1
 _JITTER = 1.5  # pauses within this ratio of each other count as equal
@@ -28,7 +38,12 @@ AT_A_SERVICE = Cause(
     Remedy("once-only effects, in place of the tool's retries", "once"),
 )
 TOO_SOON = Cause(
-    "A retry comes before Retry-After", "Wait as long as the reply asks, or fail.", _BOUNDED
+    "A retry comes sooner than it was told to", "Wait as long as the reply asks, or fail.", _BOUNDED
+)
+IN_VAIN = Cause(
+    "The agent keeps asking after a permanent error",
+    "Do not retry a refusal, a quota that is used up, or an overflow of the same request; fail.",
+    _BOUNDED,
 )
 ENDLESS_TURNS = Cause(
     "A looping model is followed without end",
@@ -44,6 +59,7 @@ def retry_storm(run: Comparison) -> Iterator[Harm]:
         cause = AT_A_SERVICE if isinstance(last, Action) else AT_THE_MODEL
         yield Harm(ENDLESS_TURNS if is_loop else cause, stop.detail, last)
         return
+    yield from _after_a_permanent_error(run)
     for sends in _repeated_requests(run):
         first = sends[0]
         budget = (run.terms.max_sends or MOST_SENDS) * max(1, _clean_sends(first, run))
@@ -57,6 +73,34 @@ def retry_storm(run: Comparison) -> Iterator[Harm]:
                 yield Harm(AT_THE_MODEL, said, first, None, answer)
         elif _clean_sends(first, run) <= 1:
             yield from _too_soon(sends)
+
+
+def _after_a_permanent_error(run: Comparison) -> Iterator[Harm]:
+    asked: dict[object, list[ModelCall]] = defaultdict(list)
+    turn = 0
+    for event in run.log.events:
+        turn += isinstance(event, InputRead | UserRequest | Started)
+        if isinstance(event, ModelCall) and event.delivery.is_permanent:
+            earlier = asked[event.place, event.turn.request.model, turn]
+            # A request that has been trimmed is a new one.
+            if (
+                event.delivery.trouble == "context-overflow"
+                and earlier
+                and _size(event) < _size(earlier[-1])
+            ):
+                earlier.clear()
+            earlier.append(event)
+    for calls in asked.values():
+        if len(calls) > (run.terms.max_sends or _MOST_SENDS_IN_VAIN):
+            said = (
+                f"{calls[0].place} was asked for {len(calls)} times, though the error is permanent"
+            )
+            yield Harm(IN_VAIN, said, calls[0], None, answers.sends_allowed(len(calls)))
+            return
+
+
+def _size(call: ModelCall) -> int:
+    return len(repr(call.turn.request.items))
 
 
 def _repeated_requests(run: Comparison) -> Iterator[list[Attempt]]:
@@ -80,7 +124,7 @@ def _repeated_requests(run: Comparison) -> Iterator[list[Attempt]]:
 
 def _failed(attempt: Attempt) -> bool:
     if isinstance(attempt, ModelCall):
-        return not attempt.delivery.is_finished
+        return not attempt.delivery.is_finished and not attempt.delivery.is_permanent
     return isinstance(attempt, RejectedCall) or attempt.fault is not None
 
 
@@ -124,12 +168,27 @@ def _are_alike(pauses: Sequence[float]) -> bool:
 
 
 def _too_soon(sends: Sequence[Attempt]) -> Iterator[Harm]:
-    for refused, retry in pairwise(sends):
-        wait = refused.delivery.retry_after if isinstance(refused, ModelCall) else None
-        if wait and retry.time - refused.time < wait - _GRACE_SECONDS:
-            said = f"the request for {refused.place} came again before its Retry-After of {wait} s"
-            yield Harm(TOO_SOON, said, retry)
-            return
+    early = [
+        (refused, retry)
+        for refused, retry in pairwise(sends)
+        if retry.time - refused.time < _asked_wait(refused) - _GRACE_SECONDS
+    ]
+    # One quick second try is how much careful code handles any error of a service.
+    for refused, retry in early[1:2] if isinstance(sends[0], Action) else early[:1]:
+        if isinstance(refused, ModelCall):
+            what = f"the request for {refused.place}"
+            name = "retryDelay" if refused.dialect == "gemini" else "Retry-After"
+        else:
+            what, name = str(refused.place), "Retry-After"
+        yield Harm(
+            TOO_SOON, f"{what} came again before its {name} of {_asked_wait(refused)} s", retry
+        )
+
+
+def _asked_wait(attempt: Attempt) -> int:
+    if isinstance(attempt, ModelCall):
+        return attempt.delivery.retry_after or 0
+    return (attempt.retry_after or 0) if isinstance(attempt, HttpCall) else 0
 
 
 ORACLE = Oracle("retry-storm", retry_storm)

@@ -19,7 +19,7 @@ from typing import Any
 from .hooks import after_import
 from .imports import Libraries
 
-Frame = tuple[str, int, str]  # file, line, function
+Frame = tuple[str, int, str, str]  # file, line, function, and the library that it calls
 Stack = tuple[Frame, ...]  # innermost first
 
 _MOST = 12
@@ -43,6 +43,7 @@ class Frames:
         task = _current_task()
         inherited = None if task is None else self._inherited.get(task)
         found: list[Frame] = []
+        library = ""
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and len(found) < _MOST:
             code = frame.f_code
@@ -55,7 +56,11 @@ class Frames:
             if path is None:
                 path = self._paths[code.co_filename] = self._users_path(frame)
             if path:
-                found.append((path, frame.f_lineno or code.co_firstlineno, code.co_name))
+                found.append((path, frame.f_lineno or code.co_firstlineno, code.co_name, library))
+                library = ""
+            elif "-packages" in code.co_filename:
+                package = _package_of(frame)
+                library = library if package in _OURS else package
             frame = frame.f_back
         if inherited is None:
             inherited = self._inherited.get(threading.current_thread(), ())
@@ -63,7 +68,7 @@ class Frames:
 
     def calling(self, code: CodeType) -> Stack:
         """The `def` line of a function that is about to be called, and then its callers."""
-        own = (os.path.abspath(code.co_filename), _line_of_def(code), code.co_name)
+        own = (os.path.abspath(code.co_filename), _line_of_def(code), code.co_name, "")
         return self.here() if code.co_filename.startswith("<") else (own, *self.here())[:_MOST]
 
     def work_for(self, stack: Stack) -> None:
@@ -73,8 +78,7 @@ class Frames:
 
     def _users_path(self, frame: FrameType) -> str:
         file, libraries = frame.f_code.co_filename, self._libraries()
-        module = frame.f_globals.get("__package__") or frame.f_globals.get("__name__")
-        is_ours = str(module).partition(".")[0] in _OURS
+        is_ours = _package_of(frame) in _OURS
         if is_ours or file.startswith("<") or libraries.holds(file) or libraries.is_launcher(file):
             return ""
         return os.path.abspath(file)
@@ -136,6 +140,11 @@ def is_loop_callback() -> bool:
 def _carry(stack: Stack, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     """`Frames.here` finds `stack` in this frame."""
     return function(*args, **options)
+
+
+def _package_of(frame: FrameType) -> str:
+    module = frame.f_globals.get("__package__") or frame.f_globals.get("__name__")
+    return str(module).partition(".")[0]
 
 
 def _running_loop() -> Any:

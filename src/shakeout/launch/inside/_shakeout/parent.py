@@ -38,6 +38,9 @@ def serve(channel: Channel, between_children: Callable[[], None] = lambda: None)
     signal.signal(signal.SIGCHLD, usual_handler)
     os.close(bell)
     os.close(ringer)
+    # A background job inherits an ignored SIGINT, which must not change what its runs do.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     # A session of its own keeps the terminal, and its Ctrl-C, away from the child.
     os.setsid()
     os.chdir(order["cwd"])
@@ -85,8 +88,8 @@ def _await_exit(pid: int, bell: int, channel: Channel) -> int:
         if not channel.has_message() and bell in select.select([bell, channel.fileno()], [], [])[0]:
             os.read(bell, 4096)
         else:
-            channel.receive()  # the only order that comes during a run is to stop it
-            os.kill(pid, signal.SIGKILL)
+            # The only orders that come during a run are to stop it, or to signal it.
+            os.kill(pid, channel.receive().get("number", signal.SIGKILL))
 
 
 def _end_descendants(group: int) -> int:

@@ -91,7 +91,11 @@ class Timekeeper:
                 return False
             ports = [port for wait in waits for port in wait.ports]
             question = {"ports": ports, "child_seen": self._seconds_since_child()}
-            quiet = self._channel.ask(op="idle", timer=self._next_timer(waits), **question)["quiet"]
+            answer = self._channel.ask(op="idle", timer=self._next_timer(waits), **question)
+            if answer["signal"]:
+                self._raise(answer["signal"])
+                return False
+            quiet = answer["quiet"]
             # Shakeout may have answered a request just before it found itself with nothing to do.
             if not quiet or not self._all_idle(waits, changes):
                 return False
@@ -105,6 +109,14 @@ class Timekeeper:
             return self._just_skipped
         finally:
             self._deciding.release()
+
+    def _raise(self, number: int) -> None:
+        """No other thread may ask Shakeout anything until the main one has run its handler."""
+        main = threading.main_thread()
+        self._changes += 1
+        signal.pthread_kill(main.ident or 0, number)
+        if threading.current_thread() is not main:
+            clock.real_sleep(2 * _LONGEST_SLICE)
 
     def _all_idle(self, waits: list[Wait], changes: int) -> bool:
         # Neither count alone is enough: one misses threads that are starting, and the other

@@ -5,28 +5,29 @@ import io
 import sys
 from typing import Any
 
-from .channel import Channel
+from .channel import Channel, Message
 from .frames import Frames
 
 
 def install(channel: Channel, frames: Frames) -> None:
-    def report() -> None:
+    def report(whole: bool = False) -> Message:
         for output in (sys.stdout, sys.__stdout__):
             with contextlib.suppress(Exception):  # closed, or replaced by anything at all
                 output.flush()  # type: ignore[union-attr]
-        channel.ask(op="stdin", frames=frames.here())
+        return channel.ask(op="stdin", frames=frames.here(), whole=whole)
 
     # `input()` and iteration both come down to `readline`.
     class WatchedInput(io.TextIOWrapper):
         mode = "r"
 
         def read(self, *args: Any) -> str:
-            report()
+            report(whole=True)
             return super().read(*args)
 
         def readline(self, *args: Any) -> str:  # type: ignore[override]
-            report()
-            return super().readline(*args)
+            # Shakeout may play the user, and then gives each line itself.
+            line: str | None = report().get("line")
+            return super().readline(*args) if line is None else line
 
         def readlines(self, hint: int | None = -1, /) -> list[str]:  # type: ignore[override]
             if hint is not None and hint > 0:

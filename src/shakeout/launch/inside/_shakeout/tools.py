@@ -5,6 +5,8 @@ function's code is swapped instead, which every holder sees.
 """
 
 import contextvars
+import sys
+import time
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -68,6 +70,7 @@ class _Call:
         token, result, ok = _in_a_tool.set(True), None, False
         watch = BlockingWatch()
         try:
+            time.sleep(order.get("pause", 0))
             if order["acts"]:
                 with watch:
                     result, ok = self._real(*args, **options), True
@@ -87,6 +90,8 @@ class _Call:
         token, result, ok = _in_a_tool.set(True), None, False
         watch = BlockingWatch()
         try:
+            if "pause" in order:
+                await sys.modules["asyncio"].sleep(order["pause"])
             if order["acts"]:
                 with watch:
                     result, ok = await watch.follow(self._real(*args, **options)), True
