@@ -6,6 +6,7 @@ import signal
 import aiohttp
 import pytest
 from aiohttp import web
+from multidict import CIMultiDict
 from servers import free_port
 from yarl import URL
 
@@ -13,6 +14,7 @@ from shakeout.heal.changes import Change, Refused
 from shakeout.heal.drill.refusals import limiter
 from shakeout.heal.gates.approvals import make_token
 from shakeout.heal.gates.behaviour import TEMPLATE
+from shakeout.heal.gateway.freshness import is_public_and_fresh
 from shakeout.heal.gateway.limits import TokenBucket
 from shakeout.heal.gateway.patches import sign_patch
 
@@ -178,7 +180,30 @@ async def test_a_dead_service_is_a_502_and_metrics_need_a_token(rig):
     assert 'shakeout_heal_requests_total{outcome="error"} 1.0' in text
 
 
-PUBLIC = {"Cache-Control": "public"}
+PUBLIC = {"Cache-Control": "public, max-age=600"}
+ALICE, BOB = {"X-Auth-Token": "alice"}, {"X-Auth-Token": "bob"}
+NOON, ONE = (f"Sat, 26 Dec 2026 {hour}:00:00 GMT" for hour in (12, 13))
+
+
+@pytest.mark.parametrize(
+    ("control", "others", "fresh"),
+    [
+        ('Public, Max-Age="60"', {"Age": "50"}, True),
+        ("max-age=0, s-maxage=60", {}, True),
+        ("public", {"Date": NOON, "Expires": ONE}, True),
+        ("public", {"Date": NOON, "Expires": "0"}, False),
+        ("public", {}, False),
+        ("max-age=60", {}, False),
+        ("public, max-age=0", {"Date": NOON, "Expires": ONE}, False),
+        ("public, max-age=60", {"Age": "59"}, False),
+        ("public, max-age=60", {"Age": "soon"}, False),
+        ("public, max-age=-1", {}, False),
+        ("public, max-age=0, max-age=60", {}, False),
+        ('note="a, public", max-age=60', {}, False),
+    ],
+)
+def test_what_a_shared_cache_may_reuse(control, others, fresh):
+    assert is_public_and_fresh(CIMultiDict({"Cache-Control": control, **others}), 2) == fresh
 
 
 @pytest.mark.parametrize(
@@ -194,6 +219,9 @@ PUBLIC = {"Cache-Control": "public"}
         ({"X-Tenant": "a"}, {"X-Tenant": "b"}, PUBLIC | {"Vary": "x-tenant"}, False),
         ({}, {}, PUBLIC | {"Set-Cookie": "session=1"}, False),
         ({}, {}, {"Cache-Control": "private"}, False),
+        (ALICE, BOB, {"Cache-Control": "public, max-age=0, must-revalidate"}, False),
+        (ALICE, BOB, {"Cache-Control": "max-age=60, s-maxage=0"}, False),
+        ({}, {"Cache-Control": "no-cache"}, PUBLIC, False),
     ],
 )
 async def test_who_shares_a_reply(rig, first, second, reply, shared):

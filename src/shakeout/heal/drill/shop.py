@@ -83,7 +83,7 @@ class Shop:
             if units is None:
                 return web.Response(status=404)
             await self.cache.put(item, units)
-        headers["Cache-Control"] = "public, max-age=1"
+        headers["Cache-Control"] = "public, max-age=60"
         return web.json_response({"item": item, "units": units}, headers=headers)
 
 

@@ -2,10 +2,11 @@
 
 A service may know its user by any header, or by address. So a reply goes to a second request only
 if that is the same in all of them, or if neither has credentials and the service itself called
-the reply public.
+the reply public and still fresh.
 """
 
 import asyncio
+import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,7 @@ import aiohttp
 from aiohttp import web
 
 from shakeout.heal.gateway.exchange import Exchange, Onward, Reply
+from shakeout.heal.gateway.freshness import accepts_a_stored_reply, directives, is_public_and_fresh
 
 _TRACING = frozenset({"x-request-id", "traceparent", "tracestate", "x-amzn-trace-id"})
 _CREDENTIALS = ("Authorization", "Cookie", "X-Api-Key")
@@ -27,20 +29,21 @@ def is_safe_read(request: web.BaseRequest) -> bool:
     return request.method == "GET" and not request.body_exists
 
 
-def shared_as(request: web.BaseRequest, reply: Reply) -> int | None:
-    """Equal for requests that may be given this reply. None if nobody else may."""
+def shared_as(request: web.BaseRequest, reply: Reply, age: float) -> int | None:
+    """Equal for requests that may be given this reply, `age` seconds after it was asked for.
+
+    None if nobody else may.
+    """
     headers = reply.headers
-    control = ",".join(headers.getall("Cache-Control", ())).lower()
-    directives = {each.partition("=")[0].strip() for each in control.split(",")}
     vary = [each.strip() for each in ",".join(headers.getall("Vary", ())).split(",")]
     if (
         reply.status != 200
         or "Set-Cookie" in headers
         or "*" in vary
-        or directives & {"private", "no-store", "no-cache"}
+        or directives(headers).keys() & {"private", "no-store", "no-cache"}
     ):
         return None
-    if directives & {"public", "s-maxage"} and _is_plain(request):
+    if _is_plain(request) and is_public_and_fresh(headers, age):
         names = {"accept-encoding", *(name.lower() for name in vary if name)}
         values = tuple(tuple(request.headers.getall(name, ())) for name in sorted(names))
         return hash((_resource(request), values, "x-forwarded-for" in names and request.remote))
@@ -48,7 +51,8 @@ def shared_as(request: web.BaseRequest, reply: Reply) -> int | None:
 
 
 def _is_plain(request: web.BaseRequest) -> bool:
-    return not any(name in request.headers for name in _CREDENTIALS + _PARTIAL)
+    personal = any(name in request.headers for name in _CREDENTIALS + _PARTIAL)
+    return not personal and accepts_a_stored_reply(request.headers)
 
 
 def _resource(request: web.BaseRequest) -> Hashable:
@@ -70,6 +74,7 @@ def _signs_of_user(request: web.BaseRequest) -> set[Hashable]:
 @dataclass
 class _Flight:
     leader: web.BaseRequest
+    began: float = field(default_factory=time.monotonic)
     landed: asyncio.Event = field(default_factory=asyncio.Event)
     reply: Reply | None = None
 
@@ -94,8 +99,8 @@ class Coalescer:
                     await flight.landed.wait()
             except TimeoutError:
                 break
-            reply = flight.reply
-            if reply and shared_as(request, reply) == shared_as(flight.leader, reply):
+            reply, age = flight.reply, time.monotonic() - flight.began
+            if reply and shared_as(request, reply, age) == shared_as(flight.leader, reply, age):
                 return Reply(reply.status, reply.headers.copy(), reply.body, None, reply.reason)
         return await onward(exchange)
 
@@ -111,7 +116,7 @@ class Coalescer:
             self._flights.setdefault(key, flight)
         try:
             reply = await onward(exchange)
-            if shared_as(exchange.request, reply) is not None and await _read_whole(reply):
+            if shared_as(exchange.request, reply, 0) is not None and await _read_whole(reply):
                 flight.reply = reply
             return reply
         finally:

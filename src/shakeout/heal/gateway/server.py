@@ -114,7 +114,9 @@ class Gateway:
         arrival.status, arrival.seconds = reply.status, time.monotonic() - arrival.at
         if arrival.ok:
             self._seconds.observe(arrival.seconds)
-            arrival.shared_as = shared_as(request, reply) if target else None
+            arrival.shared_as = (
+                shared_as(request, reply, arrival.upstream_seconds or 0) if target else None
+            )
         elif arrival.failed:
             self.recorder.failures.append(arrival)
         self._outcomes["ok" if arrival.ok else "error" if arrival.failed else "refused"].inc()
