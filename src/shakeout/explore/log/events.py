@@ -14,6 +14,8 @@ Ending = Literal["whole", "cut", "reset", "error", "stall"]
 Purpose = Literal["call", "answer", "admission"]
 Layer = Literal["http", "mcp", "tool", "database"]
 Fields = Mapping[str, object]
+# Who answered a request: the service itself, or which of the sources that stand in for it.
+Source = Literal["real", "route", "recording", "known", "openapi", "guess"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +60,8 @@ class ServiceReply:
     status: int = 200
     fields: Fields = field(default_factory=dict)
     replayed: bool = False  # it says that it had carried this request out before
+    source: Source = "real"
+    body: str | None = None  # of a guess, as JSON without its secrets
 
 
 @dataclass(frozen=True, slots=True)
@@ -215,11 +219,19 @@ class Action(Attempt):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class HttpCall(Action):
+    """A request to a service. One with a name of its own, such as `SQS SendMessage` or
+    `Redis INCR`, has the first word as its verb and the second as its path."""
+
     layer: ClassVar[Layer] = "http"
     kind: Literal["http"] = "http"
     headers: Mapping[str, str] = field(default_factory=dict)  # digests, never values
     served: bool = True  # false if no stub has its route
     retry_after: int | None = None  # that an injected error asked for
+    protocol: Literal["http", "redis", "smtp"] = "http"
+    # These three are what its stand-in knows of it.
+    read_only: bool = False
+    overwrites: str | None = None  # the thing that it sets, so that a repeat changes nothing
+    honours_keys: bool | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -47,6 +47,7 @@ class Remarks:
     wrote_outside: tuple[str, ...] = ()
     stale_variables: tuple[str, ...] = ()
     unserved: tuple[str, ...] = ()  # requests to parts of the model's API that we lack
+    model_hosts: tuple[str, ...] = ()  # no provider's, but asked in a model's dialect
     skipped: float = 0.0
     longest_silence: float = 0.0  # real seconds, start-up aside
     waited_for_real: bool = False

@@ -334,6 +334,7 @@ class Settings(ScenarioSection):
     services: dict[Annotated[str, AfterValidator(_check_service_name)], Service] = Field(
         default_factory=dict
     )
+    stand_ins: Literal["declared", "auto"] = "declared"
     databases: dict[Variable, DatabaseSource] = Field(default_factory=dict)
     tools: dict[str, Tool] = Field(default_factory=dict)
     resume: Command | None = None
