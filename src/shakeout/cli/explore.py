@@ -82,6 +82,9 @@ def explore(
     partial: Annotated[
         bool, typer.Option("--partial", help="Pass although single faults were left untried.")
     ] = False,
+    exhaustive: Annotated[
+        bool, typer.Option("--exhaustive", help="Try every fault at every call, like ones too.")
+    ] = False,
     cold: Cold = False,
     real_time: RealTime = False,
     out: Annotated[
@@ -100,7 +103,10 @@ def explore(
     if not seed:
         raise InputError("--seed must not be empty")
     bounds = Bounds(
-        depth, max_trials, None if time_limit is None else seconds_in(time_limit, "--time")
+        depth,
+        max_trials,
+        None if time_limit is None else seconds_in(time_limit, "--time"),
+        exhaustive,
     )
     chosen = scenario_from(scenario or [], context.meta.get("command"))
     jobs = jobs or (default_jobs() if scheduler is None else _MOST_JOBS_ON_A_WORKER)
@@ -135,8 +141,8 @@ def explore_and_save(
     from shakeout.explore.search.saved_findings import Archive
     from shakeout.explore.search.search import Search
     from shakeout.report.files import write_reports
-    from shakeout.report.progress import TrialProgress
     from shakeout.report.style import console
+    from shakeout.report.trial_progress import TrialProgress
 
     ensure_writable(out)
     began, result = time.monotonic(), ExploreResult(options.seed, strict, partial=partial)
@@ -155,6 +161,7 @@ def explore_and_save(
         """What a search that is killed outright leaves behind."""
         unfinished = replace(result, stopped_by="interrupt", trials=lab.trials)
         write_text(out / "result.json", json_text(unfinished.to_json()))
+        progress.show_new_findings(result)
 
     async def search() -> None:
         archive = Archive(scenario, out, options.seed, lab.environment.redact)

@@ -111,6 +111,9 @@ def _show_doubts(to: Console, result: ExploreResult) -> None:
 
 
 def _show_coverage(to: Console, result: ExploreResult) -> None:
+    if kinds := phrases.resilience(result):
+        say(to, "Under each kind of fault, the agent", "bold")
+        show_facts(to, kinds)
     if result.coverage:
         say(to, "Tools", "bold")
     for tools, state in phrases.tool_lines(result):
@@ -118,7 +121,7 @@ def _show_coverage(to: Console, result: ExploreResult) -> None:
         say(to, f"{tools}: {phrases.TOOL_STATES[state]}", style, indent=3)
     for note in result.notes:
         say(to, f"Note: {note}", "dim")
-    if result.coverage or result.notes:
+    if kinds or result.coverage or result.notes:
         to.print()
 
 

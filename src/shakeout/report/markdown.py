@@ -40,6 +40,9 @@ def _blocks(result: ExploreResult, review: str) -> Iterator[str]:
         yield _rows({label: _quoted(text) for label, text in facts.items()})
     if result.questions:
         yield f"{phrases.about_questions(result)} To answer: {_code(review)}"
+    if kinds := phrases.resilience(result):
+        yield "### Under each kind of fault"
+        yield _rows({label: _escaped(text) for label, text in kinds.items()})
     if result.coverage:
         yield "### Tools"
         lines = phrases.tool_lines(result)

@@ -10,6 +10,7 @@ from shakeout.explore.explain.result import (
     ExploreResult,
     Finding,
     Question,
+    Response,
     Trigger,
     Unknown,
 )
@@ -29,6 +30,11 @@ TOOL_STATES: dict[ToolState, str] = {
     "judged": "judged",
 }
 NOT_JUDGED: tuple[ToolState, ...] = ("effects-unseen", "never-called")
+_RESPONSES: dict[Response, str] = {
+    "harmed": "Did harm",
+    "failedLoudly": "Failed loudly",
+    "recovered": "Recovered",
+}
 _STOPS = {"max-trials": "--max-trials", "time": "--time", "interrupt": "the interrupt"}
 _MOST_CALLERS = 3
 _MOST_TOOL_LINES = 8
@@ -191,11 +197,31 @@ def unreached(result: ExploreResult) -> str | None:
     return f"In {count(result.unreached, 'trial')} a later fault was not reached."
 
 
+def covered(result: ExploreResult) -> str | None:
+    if not result.covered:
+        return None
+    return (
+        f"{result.covered:,} of {count(len(result.cells), 'single fault')} were not run alone: "
+        "they were tried on like calls before and after. --exhaustive runs them all."
+    )
+
+
+def resilience(result: ExploreResult) -> dict[str, str]:
+    """The kinds of single fault, by the worst that the agent did under each."""
+    rows: dict[str, list[str]] = {label: [] for label in _RESPONSES.values()}
+    for kind, counts in result.resilience.items():
+        worst = next(each for each in _RESPONSES if counts[each])
+        share = f" ({counts[worst]} of {counts.total()})" if len(+counts) > 1 else ""
+        rows[_RESPONSES[worst]].append(kind + share)
+    return {label: ", ".join(kinds) for label, kinds in rows.items() if kinds}
+
+
 def caveats(result: ExploreResult) -> list[Caveat]:
     is_cut_short = bool(result.untried_singles) and not result.partial
     rows = (
         ("idle oracles", idle_oracles(result), False),
         ("left untried", left_untried(result), is_cut_short),
+        ("calls that are alike", covered(result), False),
         ("faults not reached", unreached(result), False),
     )
     return [Caveat(topic, text, bars_a_pass) for topic, text, bars_a_pass in rows if text]
@@ -219,6 +245,7 @@ def facts(finding: Finding, folder: str) -> dict[str, str]:
     effect = finding.effect or ""
     rows = {
         "Where": where(finding.origin, folder),
+        "Library": finding.library,
         "Fault": cause(finding),
         "Assumes": finding.assumes and ASSUMPTIONS[finding.assumes],
         "Then": aftermath(finding.story),

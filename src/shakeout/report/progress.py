@@ -6,7 +6,6 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from shakeout.base.wording import count
 from shakeout.report.style import say
 
 _SECONDS_BETWEEN_LINES = 15
@@ -48,11 +47,3 @@ class ProgressBar:
         ):
             self._last_line = time.monotonic()
             say(self._console, state)
-
-
-class TrialProgress(ProgressBar):
-    def __init__(self, to: Console) -> None:
-        super().__init__(to, "running the agent without faults")
-
-    def update(self, done: int, expected: int, findings: int) -> None:
-        self.show(f"{done:,} of {expected:,} trials, {count(findings, 'finding')}", done, expected)

@@ -8,7 +8,7 @@ from shakeout.explore.judge.coverage import ToolState
 from shakeout.explore.log.frames import Frames
 from shakeout.explore.log.schedule import Fault, Schedule, fault_json
 
-Outcome = Literal["passed", "warning", "failed", "accepted", "unknown", "untried"]
+Outcome = Literal["passed", "warning", "failed", "accepted", "unknown", "covered", "untried"]
 Response = Literal["recovered", "failedLoudly", "harmed"]
 # Part of a scenario. It is merged into one with mappings by key, and lists appended.
 Fragment = dict[str, Any]
@@ -191,11 +191,16 @@ class ExploreResult:
         return "inconclusive" if any(doubts) else "passed"
 
     @property
+    def covered(self) -> int:
+        """Single faults that were not run, since they were at like calls before and after."""
+        return sum(each.outcome == "covered" for each in self.cells)
+
+    @property
     def resilience(self) -> dict[str, Counter[Response]]:
         """How the agent took the single faults of each kind."""
         by_kind: dict[str, Counter[Response]] = {}
         for cell in self.cells:
-            if cell.outcome not in ("untried", "unknown"):
+            if cell.outcome not in ("untried", "covered", "unknown"):
                 did_harm = cell.outcome in ("failed", "accepted") and cell.oracles != ("gave-up",)
                 response: Response = (
                     "harmed" if did_harm else "recovered" if cell.recovered else "failedLoudly"
@@ -229,6 +234,7 @@ class ExploreResult:
                 for each in self.unknown
             ],
             "untried": {"singles": self.untried_singles, "combinations": self.untried_combinations},
+            "covered": self.covered,
             "pruned": self.pruned,
             "unreached": self.unreached,
             "stoppedBy": self.stopped_by,

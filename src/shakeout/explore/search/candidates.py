@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -32,8 +32,10 @@ _opening = cache(_Opening)
 class Level:
     """The schedules that have one fault more than their parents, generated on demand."""
 
-    def __init__(self, baseline: Baseline, seed: str) -> None:
+    def __init__(self, baseline: Baseline, seed: str, spared: Container[Site]) -> None:
+        """No fault is tried at the `spared` calls, for which their like stand."""
         self.pruned = 0
+        self._spared = spared
         self._baseline = baseline
         self._random = random.Random(seed)
         self._parents: list[tuple[Schedule, tuple[_Opening, ...]]] = []
@@ -75,7 +77,8 @@ class Level:
         faults = log.schedule.faults
         openings = []
         for call in _after_last_fault(log):
-            site = call.site
+            if (site := call.site) in self._spared:
+                continue
             if not faults:
                 distance = 0
             elif did_harm:

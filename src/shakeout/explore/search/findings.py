@@ -50,8 +50,8 @@ class Findings:
     def __len__(self) -> int:
         return len(self._entries)
 
-    async def take(self, judgement: Judgement) -> bool:
-        """Whether anything was saved."""
+    async def take(self, judgement: Judgement, depth: int) -> bool:
+        """Whether anything was saved. A harm that needs over `depth` faults is left out."""
         log, saved = judgement.run.log, self._archive.saved
         for _, doubt in judgement.doubts:
             known = self._questions.get(doubt.about)
@@ -61,7 +61,7 @@ class Findings:
             if (known is None and not is_settled) or (known and doubt.precedence > known[0]):
                 self._questions[doubt.about] = doubt.precedence, self._narrator.ask(doubt, log)
         for oracle, harm in judgement.primary_harms:
-            await self._take_harm(oracle, harm, judgement)
+            await self._take_harm(oracle, harm, judgement, depth)
         return self._archive.saved > saved
 
     def report_to(self, result: ExploreResult) -> None:
@@ -88,11 +88,13 @@ class Findings:
         for cell in result.cells:
             self._fill_in(cell, unknown, strict=result.strict)
 
-    async def _take_harm(self, oracle: Oracle, harm: Harm, first: Judgement) -> None:
+    async def _take_harm(self, oracle: Oracle, harm: Harm, first: Judgement, depth: int) -> None:
         log = first.run.log
         sighting, schedule = await self._shrinker.shrink(
             Sighting.of(oracle, harm, log), log.schedule
         )
+        if len(schedule.faults) > depth:
+            return
         key = self._key(sighting, schedule)
         entry = self._entries.get(key)
         if entry is None:

@@ -21,7 +21,8 @@ from shakeout.explore.judge.baseline import Baseline
 from shakeout.explore.judge.comparison import Comparison
 from shakeout.explore.judge.oracles import ORACLES, Judgement
 from shakeout.explore.log.log import Log
-from shakeout.explore.log.schedule import Schedule
+from shakeout.explore.log.schedule import Fault, Schedule, Site
+from shakeout.explore.search.alike import Ends, all_at_once, calls_in_between
 from shakeout.explore.search.candidates import Level, single_faults
 from shakeout.explore.search.clean_runs import CleanRunFailed, is_rejected
 from shakeout.explore.search.findings import OTHER_REACTIONS, REPLAYS, Findings
@@ -40,6 +41,7 @@ class Bounds:
     depth: int = 2
     max_trials: int | None = None  # by default USUAL_BUDGET, or as many as the single faults take
     seconds: float | None = None
+    exhaustive: bool = False  # calls that are alike are all tried
 
 
 class Search:
@@ -67,6 +69,7 @@ class Search:
         self._levels: list[Level] = []
         self._reactions: deque[Schedule] = deque()
         self._window: deque[tuple[Schedule, asyncio.Task[Log]]] = deque()
+        self._between: dict[Site, Ends] = {}
         self._started = 0
 
     async def run(self) -> None:
@@ -101,7 +104,10 @@ class Search:
         self._findings = Findings(
             self._shrinker, narrator, self._archive, lab.scenario.settings.accept
         )
-        self._levels = [Level(baseline, self._result.seed) for _ in range(self._bounds.depth)]
+        self._between = {} if self._bounds.exhaustive else calls_in_between(baseline)
+        self._levels = [
+            Level(baseline, self._result.seed, self._between) for _ in range(self._bounds.depth)
+        ]
         for judgement in self._shrinker.clean:
             await self._take_findings(judgement)
         if is_rejected(baseline.log, baseline.terms):
@@ -117,8 +123,7 @@ class Search:
                     if self._reactions
                     else next(candidates, None)
                 ):
-                    self._started += 1
-                    self._window.append((schedule, asyncio.create_task(self._lab.run(schedule))))
+                    self._start(schedule)
                 if not self._window:
                     break
                 if not await self._finishes_in_time(self._window[0][1]):
@@ -129,7 +134,28 @@ class Search:
             if self._reactions or level.left.total():
                 self._result.stopped_by = "max-trials"
                 return
+            if level is self._levels[0]:
+                await self._try_all_at_once(faults)
             self._budget = self._bounds.max_trials or USUAL_BUDGET
+
+    async def _try_all_at_once(self, faults: list[Fault]) -> None:
+        """A call in between may yet differ by its data. If harm shows, shrinking finds which."""
+        outcomes = ((each, self._shrinker.outcomes.get(Schedule((each,)))) for each in faults)
+        absorbed = {
+            fault for fault, seen in outcomes if seen and seen.succeeded and not seen.sightings
+        }
+        batches = deque(all_at_once(faults, self._between, absorbed))
+        while batches or self._window:
+            while batches and self._has_room():
+                self._start(batches.popleft())
+            if not self._window or not await self._finishes_in_time(self._window[0][1]):
+                return
+            judgement = self._shrinker.judge(self._window.popleft()[1].result())
+            await self._take_findings(replace(judgement, doubts=[]))
+
+    def _start(self, schedule: Schedule) -> None:
+        self._started += 1
+        self._window.append((schedule, asyncio.create_task(self._lab.run(schedule))))
 
     def _say_what_is_covered(self, baseline: Baseline) -> None:
         result, scenario = self._result, self._lab.scenario
@@ -199,7 +225,7 @@ class Search:
         return await self._take_findings(judgement)
 
     async def _take_findings(self, judgement: Judgement) -> None:
-        if await self._findings.take(judgement):
+        if await self._findings.take(judgement, self._bounds.depth):
             self._findings.report_to(self._result)
             self._on_saved()
 
@@ -226,6 +252,11 @@ class Search:
         result = self._result
         if self._levels:
             self._findings.report_to(result)
+        tried = {each.fault for each in result.cells if each.outcome != "untried"}
+        for cell in (each for each in result.cells if each.fault not in tried):
+            ends = self._between.get(cell.fault.site, ())
+            if ends and tried.issuperset(replace(cell.fault, site=each) for each in ends):
+                cell.outcome = "covered"
         is_complete = self._levels and not result.stopped_by
         for entry in self._lab.scenario.settings.accept if is_complete else ():
             if not any(each.accepted_because == entry.reason for each in result.accepted):
