@@ -197,7 +197,8 @@ def test_another_language_is_judged_by_what_it_advertises(project, header, statu
         """,
     )
     project.scenario(command="node agent.mjs", script=SCRIPT[-1:])
-    assert verdict(project.replay([{"kind": "stall", "at": "the plain reply"}]))[0] == status
+    stall = [{"kind": "stall", "at": "the plain reply"}]
+    assert verdict(project.replay(stall, flags=["--real-time"]))[0] == status
 
 
 def other_pythons():

@@ -17,6 +17,7 @@ from shakeout.launch.runs import Exit, ImportPlan, ParentLost, RunOptions
 from shakeout.launch.workspace import Workspace
 
 _INSIDE = Path(__file__).parent / "inside"
+_NODE_SCRIPTS = ("node/boot.cjs", "guard.cjs")
 _WARM_UP_SECONDS = 300
 
 
@@ -183,11 +184,11 @@ class Launcher:
 
     @property
     def is_hooked(self) -> bool:
-        """Whether the present run is a Python that has loaded our hooks."""
-        return self._exit.hooked
+        """Whether the present run has loaded our hooks, and so tells us when it is idle."""
+        return self._exit.reports_waits
 
     def interrupt(self, number: int) -> None:
-        """Send the run a signal. A Python of ours raises it itself, between two of our messages."""
+        """Send the run a signal. A hooked one raises it itself, between two of our messages."""
         if self.is_hooked and self._options.timekeeper:
             self._signal = number
         elif self._running is not None and self._running.line is not None:
@@ -253,7 +254,8 @@ class Launcher:
             case "warm" | "exit" if parent := self._parent_on(line):
                 parent.messages.put_nowait(message)
             case "hello":
-                outcome.hooked = True
+                outcome.reports_waits = True
+                outcome.hooked |= message.get("runtime") != "node"
                 line.send(
                     keep_time=keeper is not None,
                     skipped=keeper.skipped if keeper else 0.0,
@@ -316,7 +318,8 @@ def _guarded_environment(
         "PYTHONHASHSEED": "0",  # so that sets keep one order in every process
         "OPENBLAS_NUM_THREADS": "1",  # its pool starts at import, and a parent must have no threads
     }
-    node_guard = f"--require {json.dumps(str(_INSIDE / 'guard.cjs'), ensure_ascii=False)}"
+    scripts = (json.dumps(str(_INSIDE / each), ensure_ascii=False) for each in _NODE_SCRIPTS)
+    node_guard = " ".join(f"--require {each}" for each in scripts)
     return (defaults | _hooked_environment(env, settings | guards)) | {
         "NODE_OPTIONS": f"{node_guard} {env.get('NODE_OPTIONS', '')}".strip(),
         "TMPDIR": str(workspace.temp),

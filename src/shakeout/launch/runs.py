@@ -52,6 +52,7 @@ class Exit:
     flooded: bool = False
     leftovers: int = 0  # descendants that outlived it, and were ended
     hooked: bool = False  # it was a Python that loaded our hooks
+    reports_waits: bool = False  # that, or a Node that loaded its own
     read_stdin: bool = False
     imports: ImportPlan | None = None
     refused: list[str] = field(default_factory=list)  # addresses

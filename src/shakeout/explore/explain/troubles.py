@@ -247,13 +247,11 @@ def notes_on_any_run(log: Log) -> Iterator[str]:
         )
 
 
-def why_not_forked(log: Log) -> str:
+def why_not_forked(log: Log, *, real_time: bool) -> str:
     if log.remarks.hooked:
         return "the agent ends without Python's normal exit, so its imports are not known"
-    return (
-        "the command is not Python 3.10 or later (or runs it with -I, -E or -S), so its waits "
-        "are real too"
-    )
+    waits = ", and its waits are real too" if real_time else ""
+    return f"the command is not Python 3.10 or later (or runs it with -I, -E or -S){waits}"
 
 
 def output_of(log: Log) -> str:

@@ -68,7 +68,7 @@ class CleanRuns:
                 log = unhurried
         if cause := self._why_failed(log):
             raise CleanRunFailed(cause, log)
-        self.real_time |= not log.remarks.hooked
+        self.real_time |= not self.stages[0].can_skip_time
         for text in troubles.notes_on_clean_run(log, self.scenario, self.stages[0].modules):
             self.note(text)
         return log
@@ -79,7 +79,7 @@ class CleanRuns:
         first, plan = self.stages[0], self.stages[0].imports
         await asyncio.gather(*(stage.warm_services(first) for stage in self.stages))
         if plan is None:
-            obstacle: str | None = troubles.why_not_forked(fresh)
+            obstacle: str | None = troubles.why_not_forked(fresh, real_time=self.real_time)
         else:
             for stage in self.stages:
                 stage.reset_folder()

@@ -117,6 +117,11 @@ class Stage:
     def modules(self) -> frozenset[str] | None:
         return frozenset(step[0] for step in self.imports["steps"]) if self.imports else None
 
+    @property
+    def can_skip_time(self) -> bool:
+        """Whether the agent's latest run told us of its waits."""
+        return self._agent.is_hooked
+
     async def close(self) -> None:
         self._front.server.close()
         await asyncio.gather(*(launcher.close() for launcher in self._launchers))
