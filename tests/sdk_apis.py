@@ -1,8 +1,18 @@
 """Each real SDK, in its strict mode, answered in the process by a dialect."""
 
+import io
+import json
+from functools import cache
+
 import anthropic
+import boto3
+import httpx
 import httpx2
+import ollama
 import openai
+import urllib3
+from botocore.awsrequest import AWSResponse
+from botocore.config import Config
 from google import genai
 from google.genai import types
 from google.oauth2.credentials import Credentials
@@ -11,6 +21,8 @@ from shakeout.wire.conversation import Rejection
 from shakeout.wire.provider import Provider
 
 QUESTION = [{"role": "user", "content": "Hi"}]
+AWS_QUESTION = [{"role": "user", "content": [{"text": "Hi"}]}]
+AWS_TOOLS = {"tools": [{"toolSpec": {"name": "tool", "inputSchema": {"json": {}}}}]}
 
 
 class Api:
@@ -26,13 +38,13 @@ class Api:
         return self.sdk(http_client=http, _strict_response_validation=True, **options)
 
     def answer(self, http):
-        dialect = self.provider.dialect_for("POST", http.url.path)
+        target = http.url.raw_path.decode()
+        dialect = self.provider.dialect_for(http.method, target.partition("?")[0])
         if dialect is None:
-            return httpx2.Response(
-                200, json=self.provider.answer_aside(http.method, http.url.path, http.content)
-            )
+            aside = self.provider.answer_aside(http.method, target, http.content)
+            return httpx2.Response(404 if aside is None else 200, json=aside or {})
         try:
-            request = dialect.parse(http.content, http.url.raw_path.decode())
+            request = dialect.parse(http.content, target)
         except Rejection as rejection:
             return httpx2.Response(
                 rejection.status,
@@ -47,7 +59,7 @@ class Api:
         dialect.remember(request, self.reply, finished=True)
         if not request.stream:
             return httpx2.Response(200, json=dialect.whole(request, self.reply))
-        headers = {"content-type": "text/event-stream"}
+        headers = {"content-type": dialect.stream_type}
         return httpx2.Response(200, headers=headers, content=dialect.stream(request, self.reply))
 
 
@@ -91,16 +103,18 @@ class ResponsesApi(Api):
 
 
 class MessagesApi(Api):
-    sdk = anthropic.Anthropic
+    sdk, model = anthropic.Anthropic, "m"
 
     def raw(self, **options):
         return self.client.messages.create(
-            model="m", max_tokens=9, **{"messages": QUESTION} | options
+            model=self.model, max_tokens=9, **{"messages": QUESTION} | options
         )
 
     def ask(self, stream):
         if stream:
-            with self.client.messages.stream(model="m", max_tokens=9, messages=QUESTION) as events:
+            with self.client.messages.stream(
+                model=self.model, max_tokens=9, messages=QUESTION
+            ) as events:
                 content = events.get_final_message().content
         else:
             content = self.raw().content
@@ -146,4 +160,110 @@ class VertexApi(GeminiApi):
         return genai.Client(vertexai=True, http_options=self.options(http), **login)
 
 
-APIS = [ChatApi, ResponsesApi, MessagesApi, GeminiApi, VertexApi]
+class BedrockClaudeApi(MessagesApi):
+    model = "arn:aws:bedrock:us-east-1:123456789012:inference-profile/us.anthropic.claude-v1:0"
+
+    def connect(self, http):
+        options = {"api_key": "k", "aws_region": "us-east-1", "max_retries": 0}
+        return anthropic.AnthropicBedrock(
+            http_client=http, _strict_response_validation=True, **options
+        )
+
+
+class VertexClaudeApi(MessagesApi):
+    model = "claude@20260101"
+
+    def connect(self, http):
+        options = {"access_token": "t", "project_id": "p", "region": "global", "max_retries": 0}
+        return anthropic.AnthropicVertex(
+            http_client=http, _strict_response_validation=True, **options
+        )
+
+
+@cache
+def _boto_client():
+    """Making one takes a tenth of a second, so all share it."""
+    login = {"aws_access_key_id": "k", "aws_secret_access_key": "s", "region_name": "us-east-1"}
+    config = Config(retries={"total_max_attempts": 1})
+    return boto3.client("bedrock-runtime", endpoint_url="http://model.test", config=config, **login)
+
+
+class ConverseApi(Api):
+    def connect(self, http):
+        def send(request, **_):
+            got = http.request(request.method, request.url, content=request.body)
+            raw = urllib3.HTTPResponse(io.BytesIO(got.content), preload_content=False)
+            return AWSResponse(request.url, got.status_code, dict(got.headers), raw)
+
+        client = _boto_client()
+        client.meta.events.unregister("before-send", unique_id="answer")
+        client.meta.events.register("before-send", send, unique_id="answer")
+        return client
+
+    def raw(self, stream=False, **options):
+        options = {"modelId": "maker.m-v1:0", "messages": AWS_QUESTION} | options
+        if stream:
+            return self.client.converse_stream(**options)["stream"]
+        return self.client.converse(**options)
+
+    def content(self, stream, **options):
+        """boto3 does not put a stream together."""
+        if not stream:
+            return self.raw(**options)["output"]["message"]["content"]
+        blocks = {}
+        for event in self.raw(stream=True, **options):
+            if start := event.get("contentBlockStart"):
+                blocks[start["contentBlockIndex"]] = start["start"]
+            elif part := event.get("contentBlockDelta"):
+                _merge(blocks.setdefault(part["contentBlockIndex"], {}), part["delta"])
+        for block in blocks.values():
+            if "toolUse" in block:
+                block["toolUse"]["input"] = json.loads(block["toolUse"]["input"])
+            elif "reasoningContent" in block:
+                block["reasoningContent"] = {"reasoningText": block["reasoningContent"]}
+        return list(blocks.values())
+
+    def ask(self, stream):
+        content = self.content(stream)
+        results = [
+            {"toolResult": {"toolUseId": b["toolUse"]["toolUseId"], "content": [{"text": "r"}]}}
+            for b in content
+            if "toolUse" in b
+        ]
+        answered = [{"role": "user", "content": results}] if results else []
+        said = {"role": "assistant", "content": content}
+        self.raw(messages=[*AWS_QUESTION, said, *answered], toolConfig=AWS_TOOLS)
+
+
+def _merge(whole, delta):
+    for key, piece in delta.items():
+        if isinstance(piece, dict):
+            _merge(whole.setdefault(key, {}), piece)
+        else:
+            whole[key] = whole.get(key, "") + piece
+
+
+class OllamaApi(Api):
+    def connect(self, http):
+        def send(request):
+            got = http.request(request.method, str(request.url), content=request.content)
+            return httpx.Response(got.status_code, headers=dict(got.headers), content=got.content)
+
+        return ollama.Client("http://model.test", transport=httpx.MockTransport(send))
+
+    def raw(self, **options):
+        return self.client.chat("m", **{"messages": QUESTION} | options)
+
+    def ask(self, stream):
+        parts = [each.message for each in (self.raw(stream=True) if stream else [self.raw()])]
+        calls = [call for each in parts for call in each.tool_calls or ()]
+        text = "".join(each.content for each in parts)
+        said = ollama.Message(role="assistant", content=text, tool_calls=calls)
+        results = [{"role": "tool", "tool_name": c.function.name, "content": "r"} for c in calls]
+        self.raw(messages=[*QUESTION, said, *results])
+
+
+APIS = [
+    *(ChatApi, ResponsesApi, MessagesApi, GeminiApi, VertexApi),
+    *(ConverseApi, BedrockClaudeApi, VertexClaudeApi, OllamaApi),
+]

@@ -110,6 +110,42 @@ def test_each_key_is_for_its_own_provider(target, sent, url, headers):
     assert (destination.url, destination.headers) == (url, headers)
 
 
+SIGNED = {
+    "authorization": "AWS4-HMAC-SHA256 Credential=AKID/20260101/eu-west-3/bedrock/aws4_request"
+}
+CLAUDE = "/v1/projects/p/locations/us-east5/publishers/anthropic/models/m:rawPredict"
+
+
+@pytest.mark.parametrize(
+    ("target", "sent", "own", "url", "key"),
+    [
+        ("/model/m:0/converse", SIGNED, {"AWS_BEARER_TOKEN_BEDROCK": "b"}, "https://bedrock-runtime.eu-west-3.amazonaws.com/model/m:0/converse", "b"),
+        ("/model/m/invoke", {}, {"AWS_BEARER_TOKEN_BEDROCK": "b", "AWS_REGION": "us-west-2"}, "https://bedrock-runtime.us-west-2.amazonaws.com/model/m/invoke", "b"),
+        (f"/vertex{CLAUDE}", {"authorization": "Bearer t"}, {}, f"https://us-east5-aiplatform.googleapis.com{CLAUDE}", "t"),
+        ("/ollama/api/chat", {}, {}, "http://127.0.0.1:11434/api/chat", None),
+        ("/ollama/api/chat", {}, {"OLLAMA_HOST": "gpu.test", "OLLAMA_API_KEY": "l"}, "http://gpu.test:11434/api/chat", "l"),
+        ("/ollama/chat/completions", {}, {"OLLAMA_BASE_URL": "http://gpu.test:1/v1"}, "http://gpu.test:1/v1/chat/completions", None),
+    ],
+)  # fmt: skip
+def test_bedrock_vertex_and_ollama_get_no_other_providers_key(target, sent, own, url, key):
+    destination = destination_of(HttpRequest("POST", target, sent, 0), KEYS | own)
+    headers = {"authorization": f"Bearer {key}"} if key else {}
+    assert (destination.url, destination.headers) == (url, headers)
+
+
+@pytest.mark.parametrize(
+    ("target", "sent", "own", "advice"),
+    [
+        ("/model/m:0/converse", SIGNED, {}, "set AWS_BEARER_TOKEN_BEDROCK"),
+        ("/model/m:0/converse", {}, {"AWS_REGION": "a.test/"}, "is not an AWS region"),
+        (f"/vertex{CLAUDE}", {"authorization": "Bearer shakeout-dummy"}, {}, "`access_token`"),
+    ],
+)
+def test_a_clouds_own_login_is_not_relayed(target, sent, own, advice):
+    with pytest.raises(CannotRelay, match=advice):
+        destination_of(HttpRequest("POST", target, sent, 0), KEYS | own)
+
+
 def test_without_a_key_there_is_no_default_destination():
     request = HttpRequest("POST", "/v1/responses", {"authorization": "Bearer shakeout-dummy"}, 0)
     with pytest.raises(CannotRelay, match="set OPENAI_API_KEY"):

@@ -1,23 +1,37 @@
 """The real SDKs, in their strict modes, parse whatever a dialect sends; and it parses theirs."""
 
-import contextlib
 import json
+from dataclasses import replace
 
 import anthropic
 import httpx2
+import ollama
 import openai
 import pytest
+from botocore.exceptions import ClientError
 from google.genai import errors, types
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sdk_apis import APIS, QUESTION, ChatApi, GeminiApi, MessagesApi, ResponsesApi
+from sdk_apis import APIS, ChatApi, ConverseApi, GeminiApi, MessagesApi, OllamaApi, ResponsesApi
 
 from shakeout.explore.faults.model import MODEL_FAULTS
 from shakeout.explore.log.events import Delivery, Turn
 from shakeout.explore.stage.model_api import response_for
-from shakeout.wire.conversation import Call, Rejection, Reply, Result, Text, first_orphan
-from shakeout.wire.provider import Provider
+from shakeout.wire.conversation import Call, Reply, Result, Text, first_orphan
 
+SDK_ERRORS = (
+    openai.APIError,
+    anthropic.APIError,
+    errors.APIError,
+    ClientError,
+    ollama.ResponseError,
+)
+AWS_ERRORS = {
+    200: "serviceUnavailableException",
+    400: "ValidationException",
+    429: "ThrottlingException",
+    500: "InternalServerException",
+}
 scalars = st.none() | st.booleans() | st.integers(-(2**53), 2**53) | st.text()
 values = st.recursive(
     scalars,
@@ -60,11 +74,17 @@ def test_a_reply_comes_back_from_the_sdk_unchanged(kind, reply, stream):
     api = kind()
     api.reply = reply
     api.ask(stream)
-    results = [Result(call.id, "r") for call in reply.calls]
-    assert meaning(api.requests[-1].items) == meaning([Text("user", "Hi"), *reply.items, *results])
+    returned, sent = api.requests[-1].items, reply
+    if kind is OllamaApi:  # its client drops the ids of calls
+        ids = [item.id for item in returned if isinstance(item, Call)]
+        assert len(set(ids)) == len(reply.calls)
+        sent = replace(reply, calls=tuple(replace(c, id=ids.pop(0)) for c in reply.calls))
+    results = [Result(call.id, "r") for call in sent.calls]
+    assert meaning(returned) == meaning([Text("user", "Hi"), *sent.items, *results])
     dialect, response = api.responses[0]
     read = dialect.read(response.content)
-    assert (read.id, meaning(read.items)) == (reply.id, meaning(reply.items))
+    assert meaning(read.items) == meaning(reply.items)
+    assert read.id == ("" if kind in (ConverseApi, OllamaApi) else reply.id)
 
 
 @pytest.mark.parametrize("kind", APIS)
@@ -82,78 +102,27 @@ def test_the_sdk_parses_every_faulted_reply(kind, fault, reply, stream):
         return
     api, raised = striking(kind, reply, fault), None
     try:
-        answer = api.raw(stream=stream)
-        assert list(answer) if stream else answer.model_fields_set
-    except (openai.APIError, anthropic.APIError, errors.APIError) as error:
+        answer = list(api.raw(stream=stream))  # the events, or the fields
+        assert answer or not api.delivery.reply.items
+    except SDK_ERRORS as error:
         raised = error
     if api.delivery.status == 200 and api.delivery.ending != "error":
         assert raised is None
     else:
         assert "shakeout-injected" in str(raised)
-        if isinstance(raised, errors.APIError):
+        if isinstance(raised, ClientError):
+            assert raised.response["Error"]["Code"] == AWS_ERRORS[api.delivery.status]
+        elif isinstance(raised, ollama.ResponseError):
+            assert raised.status_code == (-1 if api.delivery.status == 200 else api.delivery.status)
+        elif isinstance(raised, errors.APIError):
             assert raised.code == (503 if api.delivery.ending == "error" else api.delivery.status)
         else:
             assert getattr(raised, "status_code", 200) == api.delivery.status
     dialect, response = api.responses[0]
     if api.delivery.ending in ("cut", "error") or api.delivery.status != 200:
         assert dialect.read(response.content) is None
-    if dialect.name == "gemini" and api.delivery.reply:
-        assert set(api.delivery.reply.calls) <= set(reply.calls)
-
-
-@pytest.mark.parametrize(
-    "path", ["/chat/completions", "/responses", "/messages", "/models/m:generateContent"]
-)
-@given(data=st.data())
-def test_any_json_is_parsed_or_rejected_and_never_crashes(path, data):
-    words = st.sampled_from(
-        [
-            "role",
-            "user",
-            "tool",
-            "content",
-            "type",
-            "text",
-            "function",
-            "name",
-            "id",
-            "input",
-            "tool_use",
-            "tool_calls",
-            "format",
-            *("parts", "model", "functionCall", "functionResponse", "functionDeclarations"),
-            *("parameters", "properties", "responseSchema", "functionCallingConfig", "mode"),
-        ]
-    )
-    anything = st.recursive(
-        words | scalars,
-        lambda v: st.lists(v, max_size=2) | st.dictionaries(words, v, max_size=4),
-        max_leaves=12,
-    )
-    keys = st.sampled_from(
-        [
-            "messages",
-            "input",
-            "tools",
-            "tool_choice",
-            "text",
-            "system",
-            "thread",
-            "conversation",
-            "response_format",
-            *("thinking", "reasoning", "include"),
-            *("contents", "systemInstruction", "generationConfig", "toolConfig"),
-        ]
-    )
-    body = {"model": "m", "max_tokens": 1, "messages": QUESTION, "input": "Hi"}
-    body |= {"contents": [{"parts": [{"text": "Hi"}]}]}
-    body |= data.draw(st.dictionaries(keys, anything, max_size=3))
-    dialect = Provider().dialect_for("POST", path)
-    dialect.read(json.dumps(data.draw(anything)).encode())
-    with contextlib.suppress(Rejection):
-        request = dialect.parse(json.dumps(body).encode(), path)
-        dialect.remember(request, Reply("r", "x"), finished=True)
-        assert dialect.stream(request, Reply("r", "x"))
+    if api.requests[0].calls_arrive_whole and api.delivery.reply:
+        assert all(isinstance(json.loads(c.arguments), dict) for c in api.delivery.reply.calls)
 
 
 def test_responses_rebuilds_stored_history():

@@ -10,7 +10,7 @@ import pytest
 from google.genai import errors
 from guarded_agents import PydanticAI, Served
 from scripted_model import Refusal, scripted_model
-from sdk_apis import APIS, QUESTION, ChatApi, GeminiApi, MessagesApi, ResponsesApi
+from sdk_apis import APIS, QUESTION, ChatApi, GeminiApi, MessagesApi, ResponsesApi, VertexClaudeApi
 
 from shakeout.wire.conversation import TROUBLE_STATUS, Call, Reply, Text, with_oddity
 
@@ -116,7 +116,8 @@ def test_an_oddity_changes_the_stream_and_not_its_meaning(kind, oddity):
     streamed, whole = api.requests
     assert with_oddity(whole, CALLING, oddity) is None
     odd = with_oddity(streamed, CALLING, oddity)
-    is_legal = kind is ChatApi or (oddity == "comments" and kind in (ResponsesApi, MessagesApi))
+    has_comments = kind in (ResponsesApi, MessagesApi, VertexClaudeApi)
+    is_legal = kind is ChatApi or (oddity == "comments" and has_comments)
     assert (odd is not None) == is_legal
     if odd is None:
         return

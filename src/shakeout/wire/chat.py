@@ -1,8 +1,10 @@
 """OpenAI Chat Completions."""
 
+import re
 from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import ClassVar
+from urllib.parse import unquote
 
 from shakeout.wire import dialect
 from shakeout.wire.conversation import (
@@ -37,18 +39,27 @@ class Chat(Dialect):
         "quota": OUT_OF_QUOTA,
     }
 
+    def _options_in(self, target: str, body: Json) -> Json:
+        """On Azure the address chooses the model, which the body may leave out."""
+        path, _, query = target.partition("?")
+        if deployment := deployment_in(path):
+            return {"model": deployment}
+        return {"model": body.get("model") or "azure"} if "api-version=" in query else {}
+
     def _parse(self, body: Json) -> Request:
         if not body["messages"]:
             raise Rejection("`messages` must not be empty")
         _check_results(body["messages"])
         offered = body.get("tools") or ()
         functions = [tool["function"] for tool in offered if "function" in tool]
+        others = [string(tool["custom"], "name") for tool in offered if "custom" in tool]
+        others += [string(each, "name") for each in body.get("functions") or ()]
         choice = body.get("tool_choice") or "auto"
         tools, must_call = dialect.choose_tools(
             {string(each, "name"): dialect.schema_in(each, "parameters") for each in functions},
             mode=choice if isinstance(choice, str) else "auto",
             forced=None if isinstance(choice, str) else _name_in(choice),
-            others=[tool["custom"]["name"] for tool in offered if "custom" in tool],
+            others=others,
         )
         output = body.get("response_format") or {}
         wants_json = output.get("type") in ("json_schema", "json_object")
@@ -63,6 +74,7 @@ class Chat(Dialect):
             ),
             body=body,
             strict_tools=frozenset(each["name"] for each in functions if each.get("strict")),
+            uncallable_tools=frozenset(others),
         )
 
     def whole(self, request: Request, reply: Reply) -> Json:
@@ -128,6 +140,11 @@ class Chat(Dialect):
 
     def error_event(self, message: str) -> bytes:
         return dialect.event(self.error(500, message))
+
+
+def deployment_in(path: str) -> str | None:
+    found = re.search(r"/deployments/([^/]+)/", path)
+    return unquote(found[1]) if found else None
 
 
 def _name_in(choice: Json) -> str | None:

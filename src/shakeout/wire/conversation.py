@@ -53,6 +53,8 @@ class Request:
     strict_tools: frozenset[str] = frozenset()  # the provider keeps calls to their schemas
     thinks: bool = False  # the reply opens with signed reasoning
     oddities: frozenset[Oddity] = frozenset()  # those that the reply's stream may have
+    uncallable_tools: frozenset[str] = frozenset()  # on offer, but of a kind that we never call
+    plain_endings: bool = False  # the API cannot flag a refusal, or a call that it has withheld
 
 
 @dataclass(frozen=True, slots=True)

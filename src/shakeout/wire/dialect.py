@@ -14,7 +14,7 @@ CREATED_AT = 1_767_225_600
 THOUGHT = "Working out the next step."
 # Its base64 is the same in both alphabets and has no padding, so no SDK changes it on its way back.
 SIGNATURE = base64.b64encode(b"signed by the stand-in model..").decode()
-_MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 class Dialect(ABC):
@@ -22,6 +22,7 @@ class Dialect(ABC):
 
     name: ClassVar[str]
     path: ClassVar[str]  # how the request's path ends
+    stream_type: ClassVar[str] = "text/event-stream"
     call_id_prefix: ClassVar[str] = "call_"
     results_are_adjacent: ClassVar[bool] = True
     whole_arguments_are_text: ClassVar[bool] = True
@@ -32,20 +33,23 @@ class Dialect(ABC):
     def serves(self, path: str) -> bool:
         return path.endswith(self.path)
 
-    def _options_in(self, target: str) -> Json:
+    def _options_in(self, target: str, body: Json) -> Json:
         """What this API says in the URL and others say in the body."""
         return {}
 
     def parse(self, data: bytes, target: str = "") -> Request:
         try:
-            body = json.loads(data) | self._options_in(target)
+            body = json.loads(data)
+            if not isinstance(body, dict):
+                raise Rejection("the request must be a JSON object")
+            body |= self._options_in(target, body)
             if not isinstance(body.get("model"), str):
                 raise Rejection("`model` is required")
             request = self._parse(body)
             return replace(request, oddities=self.oddities) if request.stream else request
         except KeyError as error:
             raise Rejection(f"the required field {error} is missing") from None
-        except _MALFORMED as error:
+        except MALFORMED as error:
             raise Rejection(f"the request is malformed: {error}") from None
 
     @abstractmethod
@@ -55,7 +59,7 @@ class Dialect(ABC):
     def whole(self, request: Request, reply: Reply) -> Json: ...
 
     def stream(self, request: Request, reply: Reply, *, finished: bool = True) -> bytes:
-        """Server-sent events. Unless `finished`, they stop after the reply's last delta."""
+        """The events of a stream. Unless `finished`, they stop after the reply's last delta."""
         before = b": keep-alive\n\n" if reply.oddity == "comments" else b""
         return b"".join(before + each for each in self._events(request, reply, finished))
 
@@ -65,9 +69,13 @@ class Dialect(ABC):
     def read(self, data: bytes) -> Reply | None:
         """The reply in a provider's response, streamed or whole; None unless it finished."""
         try:
-            return self._read(_documents(data.decode()))
-        except (*_MALFORMED, Rejection):
+            return self._read(self._documents(data))
+        except (*MALFORMED, Rejection):
             return None
+
+    def _documents(self, data: bytes) -> list[Json]:
+        """The JSON of each event, or of a response that is not a stream."""
+        return _documents(data.decode())
 
     @abstractmethod
     def _read(self, documents: list[Json]) -> Reply | None: ...
@@ -166,6 +174,11 @@ def first_repeat(ids: Iterable[str]) -> str | None:
             return each
         seen.add(each)
     return None
+
+
+def name_of(tool: Json) -> str:
+    """What people call a tool of any kind: one of the provider's own may have only a type."""
+    return string(tool, next((key for key in ("name", "server_label") if tool.get(key)), "type"))
 
 
 def choose_tools(

@@ -57,7 +57,7 @@ class Gemini(Dialect):
     def serves(self, path: str) -> bool:
         return path in BARE_PATHS or _METHOD.search(unquote(path)) is not None
 
-    def _options_in(self, target: str) -> Json:
+    def _options_in(self, target: str, body: Json) -> Json:
         path, _, query = target.partition("?")
         found = _METHOD.search(unquote(path).rstrip("/"))
         stream = found is not None and found[2] == "streamGenerateContent"
@@ -86,6 +86,12 @@ class Gemini(Dialect):
             body=body,
             strict_tools=frozenset(tools if mode in ("ANY", "VALIDATED") else ()),
             thinks=always_thinks or (bool(thinking) and field(thinking, "thinkingBudget") != 0),
+            uncallable_tools=frozenset(
+                kind
+                for tool in listed(body.get("tools") or [])
+                for kind, options in tool.items()
+                if options is not None and not kind.startswith("function")
+            ),
         )
 
     def whole(self, request: Request, reply: Reply) -> Json:
@@ -135,8 +141,7 @@ class Gemini(Dialect):
         )
 
     def error(self, status: int, message: str, code: str | None = None) -> Json:
-        name = _STATUSES.get(status, "INTERNAL")
-        return {"error": {"code": status, "message": message, "status": name}}
+        return google_error(status, message)
 
     def failure(
         self, status: int, message: str, retry_after: int | None, trouble: Trouble | None = None
@@ -153,6 +158,11 @@ class Gemini(Dialect):
 
     def error_event(self, message: str) -> bytes:
         return dialect.event(self.error(503, message))
+
+
+def google_error(status: int, message: str) -> Json:
+    name = _STATUSES.get(status, "INTERNAL")
+    return {"error": {"code": status, "message": message, "status": name}}
 
 
 def _functions(body: Json) -> dict[str, Json]:

@@ -21,6 +21,7 @@ from shakeout.wire.conversation import (
 )
 from shakeout.wire.dialect import SIGNATURE, THOUGHT, Dialect, string
 from shakeout.wire.messages_rules import SIGNATURE_OF_OMITTED, blocks_of, check_history
+from shakeout.wire.messages_tools import schema_of, uncallable
 
 _ERROR_TYPES = {400: "invalid_request_error", 404: "not_found_error", 429: "rate_limit_error"}
 
@@ -58,10 +59,11 @@ class Messages(Dialect):
         elif body.get("system"):
             items = (Text("system", dialect.text_of(body["system"])), *items)
         offered = body.get("tools") or ()
-        own = [tool for tool in offered if "input_schema" in tool]
+        own = {string(t, "name"): schema for t in offered if (schema := schema_of(t)) is not None}
+        others = uncallable(offered)
         choice = body.get("tool_choice") or {}
         tools, must_call = dialect.choose_tools(
-            {string(each, "name"): dialect.schema_in(each, "input_schema") for each in own},
+            own,
             mode=choice.get("type", "auto"),
             forced=choice.get("name"),
             others=[tool.get("name") for tool in offered],
@@ -75,7 +77,8 @@ class Messages(Dialect):
             must_call=must_call,
             output_schema=dialect.schema_in(output, "schema") if output else None,
             body=body,
-            strict_tools=frozenset(each["name"] for each in own if each.get("strict")),
+            strict_tools=frozenset(t["name"] for t in offered if t.get("strict")).intersection(own),
+            uncallable_tools=others,
             thinks=(body.get("thinking") or {}).get("type") in ("enabled", "adaptive"),
         )
 
@@ -97,10 +100,13 @@ class Messages(Dialect):
             self._continued.add(previous)
 
     def whole(self, request: Request, reply: Reply) -> Json:
+        return self._message(request, reply)
+
+    def _message(self, request: Request, reply: Reply) -> Json:
         read, written = dialect.token_counts(request, reply)
         content = self._thinking(request, reply)
         content += [{"type": "text", "text": reply.text}] if reply.text else []
-        content += [_tool_use(call, _complete_fields(call.arguments)) for call in reply.calls]
+        content += [_tool_use(call, complete_fields(call.arguments)) for call in reply.calls]
         return {
             "id": f"msg_{reply.id}",
             "type": "message",
@@ -120,7 +126,10 @@ class Messages(Dialect):
         return [{"type": "thinking", "thinking": text, "signature": signature}]
 
     def _events(self, request: Request, reply: Reply, finished: bool) -> list[bytes]:
-        opening = self.whole(request, Reply(reply.id)) | {"stop_reason": None}
+        return dialect.named_events(self._steps(request, reply, finished))
+
+    def _steps(self, request: Request, reply: Reply, finished: bool) -> list[Json]:
+        opening = self._message(request, Reply(reply.id)) | {"stop_reason": None}
         events: list[Json] = [{"type": "message_start", "message": opening}, {"type": "ping"}]
         closing: list[Json] = []
         blocks = [*map(_thinking_block, self._thinking(request, reply)), *map(_block, reply.items)]
@@ -134,7 +143,7 @@ class Messages(Dialect):
             events += closing
             events.append({"type": "message_delta", "delta": _ending(reply), "usage": usage})
             events.append({"type": "message_stop"})
-        return dialect.named_events(events)
+        return events
 
     def _read(self, documents: list[Json]) -> Reply | None:
         message = documents[0] if "content" in documents[0] else _assembled(documents)
@@ -176,7 +185,7 @@ def _assembled(events: list[Json]) -> Json:
                 block[key] = block.get(key, "") + event["delta"][key]
     for block in blocks.values():
         if block.get("partial_json"):
-            block["input"] = _complete_fields(block["partial_json"])
+            block["input"] = complete_fields(block["partial_json"])
     return message | {"content": list(blocks.values())}
 
 
@@ -203,7 +212,7 @@ def _tool_use(call: Call, arguments: object) -> Json:
     return {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments}
 
 
-def _complete_fields(arguments: str) -> object:
+def complete_fields(arguments: str) -> object:
     """A whole reply holds arguments as an object, so a token limit leaves the finished fields."""
     try:
         return json.loads(arguments)

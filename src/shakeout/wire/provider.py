@@ -1,77 +1,58 @@
 """All the dialects behind one address, and the small endpoints that agents use beside them."""
 
-import base64
-import hashlib
-import json
-import struct
 from contextlib import suppress
 
+from shakeout.wire.bedrock import BedrockClaude, operation_in
 from shakeout.wire.chat import Chat
-from shakeout.wire.conversation import Json
-from shakeout.wire.dialect import CREATED_AT, Dialect
+from shakeout.wire.conversation import Json, Rejection
+from shakeout.wire.converse import Converse
+from shakeout.wire.dialect import MALFORMED, Dialect
+from shakeout.wire.embeddings import embeddings_for
 from shakeout.wire.gemini import Gemini
 from shakeout.wire.messages import Messages
+from shakeout.wire.ollama import OllamaChat, OllamaGenerate
+from shakeout.wire.ollama_models import OllamaModels
 from shakeout.wire.responses import Responses
+from shakeout.wire.vertex_claude import VertexClaude
+
+_COUNTING = ("/messages/count_tokens", "/responses/input_tokens", "/count-tokens:rawPredict")
 
 
 class Provider:
     """The server-side state of one run."""
 
     def __init__(self) -> None:
-        self._dialects = (Chat(), Responses(), Messages(), Gemini())
-        self._conversations = 0
+        responses = Responses()
+        self._dialects = (
+            *(Chat(), responses, Messages(), Gemini()),
+            *(Converse(), BedrockClaude(), VertexClaude(), OllamaChat(), OllamaGenerate()),
+        )
+        self._conversations = responses.conversations
+        self._ollama_models = OllamaModels()
 
     def dialect_for(self, method: str, path: str) -> Dialect | None:
         if method != "POST":
             return None
         return next((each for each in self._dialects if each.serves(path)), None)
 
-    def answer_aside(self, method: str, path: str, data: bytes) -> Json | None:
-        """The answer of an endpoint that generates nothing, or None if it is not known."""
+    def answer_aside(self, method: str, target: str, data: bytes) -> Json | None:
+        """The answer of an endpoint that generates nothing, or None if there is none to give."""
+        path, _, query = target.partition("?")
+        path = path.rstrip("/")
         if method == "GET" and path.endswith("/models"):
             return {"object": "list", "data": [], "has_more": False, "models": []}
-        if method != "POST":
-            return None
-        if path.endswith(("/messages/count_tokens", "/responses/input_tokens")):
-            return {"object": "response.input_tokens", "input_tokens": 1 + len(data) // 4}
-        if path.endswith(":countTokens"):
-            return {"totalTokens": 1 + len(data) // 4}
-        if path.endswith("/conversations"):
-            self._conversations += 1
-            name = f"conv_{self._conversations}"
-            return {"id": name, "object": "conversation", "created_at": CREATED_AT, "metadata": {}}
-        with suppress(AttributeError, LookupError, TypeError, ValueError, RecursionError):
-            if path.endswith("/embeddings"):
-                return _embeddings(json.loads(data))
-            if path.endswith(":embedContent"):
-                return {"embedding": _gemini_embedding(json.loads(data))}
-            if path.endswith(":batchEmbedContents"):
-                return {"embeddings": list(map(_gemini_embedding, json.loads(data)["requests"]))}
+        with suppress(*MALFORMED, Rejection):
+            if method == "POST" and (answer := _count(path, data) or embeddings_for(path, data)):
+                return answer
+            about_models = self._ollama_models.answer(method, path, data)
+            return about_models or self._conversations.answer(method, path, query, data)
         return None
 
 
-def _vector(text: object, size: int) -> list[float]:
-    """Equal texts get equal unit vectors; nothing else about them means anything."""
-    if type(size) is not int or not 0 < size <= 65_536:
-        raise ValueError("no embedding has this size")
-    noise = [byte - 127.5 for byte in hashlib.shake_128(repr(text).encode()).digest(size)]
-    length = sum(value * value for value in noise) ** 0.5
-    return [value / length for value in noise]
-
-
-def _gemini_embedding(body: Json) -> Json:
-    return {"values": _vector(body["content"]["parts"], body.get("outputDimensionality") or 3072)}
-
-
-def _embeddings(body: Json) -> Json:
-    given = body["input"]
-    inputs = [given] if isinstance(given, str) or isinstance(given[0], int) else given
-    size = body.get("dimensions") or (3072 if "large" in body["model"] else 1536)
-    data = []
-    for index, text in enumerate(inputs):
-        vector = _vector(text, size)
-        packed = base64.b64encode(struct.pack(f"<{size}f", *vector)).decode()
-        embedding = packed if body.get("encoding_format") == "base64" else vector
-        data.append({"object": "embedding", "index": index, "embedding": embedding})
-    usage = {"prompt_tokens": len(inputs), "total_tokens": len(inputs)}
-    return {"object": "list", "data": data, "model": body["model"], "usage": usage}
+def _count(path: str, data: bytes) -> Json | None:
+    tokens = 1 + len(data) // 4
+    if path.endswith(_COUNTING):
+        return {"object": "response.input_tokens", "input_tokens": tokens}
+    if path.endswith(":countTokens"):
+        return {"totalTokens": tokens}
+    return {"inputTokens": tokens} if operation_in(path)[1] == "count-tokens" else None

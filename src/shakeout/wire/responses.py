@@ -17,12 +17,14 @@ from shakeout.wire.conversation import (
     Trouble,
 )
 from shakeout.wire.dialect import Dialect, string
+from shakeout.wire.responses_conversations import Conversations, kind_of
 from shakeout.wire.responses_reasoning import (
     SentReasoning,
     asks_for_reasoning,
     reasoning_events,
     reasoning_for,
 )
+from shakeout.wire.responses_tools import Offer
 
 
 class Responses(Dialect):
@@ -39,32 +41,30 @@ class Responses(Dialect):
     }
 
     def __init__(self) -> None:
-        self._histories: dict[str, tuple[Item, ...]] = {}  # by response or conversation id
+        self._histories: dict[str, tuple[Item, ...]] = {}  # by response id
         self._outputs: dict[str, Json] = {}  # by item id
         self._reasoning = SentReasoning()
+        self.conversations = Conversations(self._outputs)
 
     def _parse(self, body: Json) -> Request:
-        given = body.get("input") or ()
-        if isinstance(given, str):
-            given = [{"role": "user", "content": given}]
-        earlier = self._earlier(body)
+        given, offer = _input(body), Offer(body)
+        earlier = self._earlier(body, offer)
         self._reasoning.check(given, self._outputs, is_whole=not earlier)
-        items = (*earlier, *self._items(given))
+        items = (*earlier, *self._items(given, offer))
         if body.get("instructions"):
             items = (Text("system", string(body, "instructions")), *items)
         if not items and not body.get("prompt"):
             raise Rejection("`input` is required")
-        offered = body.get("tools") or ()
-        functions = [tool for tool in offered if tool["type"] == "function"]
+        functions = offer.functions
         choice = body.get("tool_choice") or "auto"
         tools, must_call = dialect.choose_tools(
-            {string(each, "name"): dialect.schema_in(each, "parameters") for each in functions},
+            {name: dialect.schema_in(each, "parameters") for name, each in functions.items()},
             mode=choice if isinstance(choice, str) else choice.get("mode", "auto"),
             # An MCP server's tools are not listed in the request.
             forced=None
             if isinstance(choice, str) or "server_label" in choice
-            else choice.get("name"),
-            others=[each.get("name") for tool in offered for each in tool.get("tools") or [tool]],
+            else choice.get("name") and offer.name_for(choice),
+            others=[*offer.uncallable, *(each["name"] for each in functions.values())],
         )
         output = (body.get("text") or {}).get("format") or {}
         wants_json = output.get("type") in ("json_schema", "json_object")
@@ -77,29 +77,31 @@ class Responses(Dialect):
             output_schema=dialect.schema_in(output, "schema") if wants_json else None,
             body=body,
             # Here a tool is strict unless it says otherwise.
-            strict_tools=frozenset(f["name"] for f in functions if f.get("strict") is not False),
+            strict_tools=frozenset(n for n, f in functions.items() if f.get("strict") is not False),
+            uncallable_tools=offer.uncallable,
             thinks=asks_for_reasoning(body),
         )
 
-    def _earlier(self, body: Json) -> tuple[Item, ...]:
+    def _earlier(self, body: Json, offer: Offer) -> tuple[Item, ...]:
         if previous := body.get("previous_response_id"):
             if previous not in self._histories:
                 message = f"no stored response has the id `{previous}`"
                 raise Rejection(message, code="previous_response_not_found")
             return self._histories[previous]
-        return self._histories.get(_conversation_id(body) or "", ())
+        name = _conversation_id(body)
+        return tuple(self._items(self.conversations.items_of(name), offer)) if name else ()
 
-    def _items(self, given: Iterable[Json]) -> Iterator[Item]:
+    def _items(self, given: Iterable[Json], offer: Offer) -> Iterator[Item]:
         for item in given:
-            kind = item.get("type") or ("message" if "role" in item else "item_reference")
+            kind = kind_of(item)
             if kind == "item_reference":
                 if item["id"] not in self._outputs:
                     raise Rejection(f"no stored item has the id `{item['id']}`", status=404)
-                yield from self._items([self._outputs[item["id"]]])
+                yield from self._items([self._outputs[item["id"]]], offer)
             elif kind == "message":
                 yield Text(dialect.role_of(item), dialect.text_of(item["content"]))
             elif kind == "function_call":
-                yield Call(string(item, "call_id"), string(item, "name"), string(item, "arguments"))
+                yield Call(string(item, "call_id"), offer.name_for(item), string(item, "arguments"))
             elif kind == "function_call_output":
                 yield Result(string(item, "call_id"), dialect.text_of(item["output"]))
 
@@ -110,7 +112,7 @@ class Responses(Dialect):
             self._histories[f"resp_{reply.id}"] = kept + reply.items
             self._outputs |= {item["id"]: item for item in _output(request, reply)}
         if finished and (conversation := _conversation_id(request.body)):
-            self._histories[conversation] = kept + reply.items
+            self.conversations.add(conversation, [*_input(request.body), *_output(request, reply)])
 
     def whole(self, request: Request, reply: Reply) -> Json:
         read, written = dialect.token_counts(request, reply)
@@ -157,7 +159,7 @@ class Responses(Dialect):
         if response.get("status") not in ("completed", "incomplete"):
             return None
         done = [d["item"] for d in documents if d.get("type") == "response.output_item.done"]
-        items = list(self._items(response.get("output") or done))
+        items = list(self._items(response.get("output") or done, Offer(response)))
         return Reply(
             response["id"].removeprefix("resp_"),
             "".join(item.text for item in items if isinstance(item, Text)),
@@ -169,9 +171,16 @@ class Responses(Dialect):
         return dialect.event({"type": "error"} | self.error(500, message), "error")
 
 
+def _input(body: Json) -> list[Json]:
+    given = body.get("input") or []
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given
+
+
 def _conversation_id(body: Json) -> str | None:
     conversation = body.get("conversation")
-    return string(conversation, "id") if isinstance(conversation, dict) else conversation
+    if isinstance(conversation, dict):
+        return string(conversation, "id")
+    return string(body, "conversation") if conversation else None
 
 
 def _why_incomplete(reply: Reply) -> str | None:
@@ -202,7 +211,7 @@ def _opening(request: Request, reply: Reply) -> Json:
 
 
 def _output(request: Request, reply: Reply) -> list[Json]:
-    items: list[Json] = []
+    offer, items = Offer(request.body), list[Json]()
     if reply.text or not reply.calls:
         content: list[Json] = [{"type": "output_text", "text": reply.text, "annotations": []}]
         if reply.refusal == "model":
@@ -215,7 +224,7 @@ def _output(request: Request, reply: Reply) -> list[Json]:
             "type": "function_call",
             "id": f"fc_{reply.id}{index}",
             "call_id": call.id,
-            "name": call.name,
+            **offer.address_of(call.name),
             "arguments": call.arguments,
         }
         for index, call in enumerate(reply.calls)

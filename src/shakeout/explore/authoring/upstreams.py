@@ -1,12 +1,16 @@
 """Which real provider a model request is for, and with which credentials. No I/O."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from shakeout.base.secrets import dummy_for
+from shakeout.explore.stage.environment import aws_region
 from shakeout.explore.stage.server import HttpRequest
+from shakeout.wire.bedrock import operation_in
 from shakeout.wire.gemini import BARE_PATHS, VERTEX_ROOT
+from shakeout.wire.ollama import OLLAMA_ROOT
 
 _CREDENTIAL_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _GOOGLE_KEYS = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
@@ -56,7 +60,29 @@ _VERTEX = _Api(
 )
 # google-genai reads the Gemini API's variable when it is the environment that chooses Vertex.
 _VERTEX_BY_ENVIRONMENT = replace(_VERTEX, root="", url_variables=_GEMINI.url_variables)
-_VERTEXES = (_VERTEX, _VERTEX_BY_ENVIRONMENT)
+_VERTEX_CLAUDE = _Api(
+    f"{VERTEX_ROOT}/v1", ("ANTHROPIC_VERTEX_BASE_URL",), _VERTEX.default_url, (), "authorization"
+)
+_VERTEXES = (_VERTEX, _VERTEX_BY_ENVIRONMENT, _VERTEX_CLAUDE)
+_BEDROCK = _Api(
+    "",
+    (
+        "AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
+        "ANTHROPIC_BEDROCK_BASE_URL",
+        "AWS_BEDROCK_RUNTIME_ENDPOINT",
+    ),
+    "",
+    ("AWS_BEARER_TOKEN_BEDROCK",),
+    "authorization",
+)
+_OLLAMA = _Api(
+    OLLAMA_ROOT,
+    ("OLLAMA_HOST", "OLLAMA_API_BASE", "OLLAMA_BASE_URL"),
+    "http://127.0.0.1:11434",
+    ("OLLAMA_API_KEY",),
+    "authorization",
+)
+_SIGNED = "AWS4-"
 
 
 @dataclass(frozen=True)
@@ -74,7 +100,11 @@ def destination_of(http: HttpRequest, variables: Mapping[str, str]) -> Destinati
     path, _, query = http.target.partition("?")
     api = _api_for(path, http.headers)
     own_url = _first(api.url_variables, variables)
-    base = (own_url or _default_url(api, path)).rstrip("/")
+    if api is _OLLAMA:
+        own_url, path = _for_ollama(own_url, path)
+    elif api is _VERTEX_CLAUDE:
+        path = path[path.find("/projects/") :]
+    base = (own_url or _default_url(api, http, variables)).rstrip("/")
     if not _is_http(base):
         raise CannotRelay(f"{api.url_variables[0]} must be an http:// or https:// address")
     if path.rstrip("/") in BARE_PATHS and not own_url:
@@ -83,7 +113,12 @@ def destination_of(http: HttpRequest, variables: Mapping[str, str]) -> Destinati
             "or an API key, as arguments"
         )
     sent = {name: http.headers[name] for name in _CREDENTIAL_HEADERS if name in http.headers}
-    credentials = {name: text for name, text in sent.items() if dummy_for("") not in text}
+    # A signature of AWS's covers the address, so it is of no use at another.
+    credentials = {
+        name: text
+        for name, text in sent.items()
+        if dummy_for("") not in text and not text.startswith(_SIGNED)
+    }
     options = parse_qsl(query, keep_blank_values=True)
     key = _first(api.key_variables, variables)
     # Vertex and Azure also take a short-lived token, which only the agent can have.
@@ -93,6 +128,14 @@ def destination_of(http: HttpRequest, variables: Mapping[str, str]) -> Destinati
         credentials = {header: f"Bearer {key}" if header == "authorization" else key}
         options = [(name, text) for name, text in options if name != "key"]
     elif not credentials and not own_url:
+        if api is _BEDROCK:
+            raise CannotRelay(
+                "AWS credentials are not relayed; set AWS_BEARER_TOKEN_BEDROCK to a Bedrock API key"
+            )
+        if api is _VERTEX_CLAUDE:
+            raise CannotRelay(
+                "Google's default credentials are not relayed; give the client an `access_token`"
+            )
         if api in _VERTEXES and "authorization" in sent:
             raise CannotRelay("Google's default credentials are not relayed; set GOOGLE_API_KEY")
         raise CannotRelay(
@@ -105,6 +148,12 @@ def destination_of(http: HttpRequest, variables: Mapping[str, str]) -> Destinati
 
 
 def _api_for(path: str, headers: Mapping[str, str]) -> _Api:
+    if "/publishers/anthropic/" in path:
+        return _VERTEX_CLAUDE
+    if path.startswith("/model/") and operation_in(path)[1]:
+        return _BEDROCK
+    if re.match(rf"{OLLAMA_ROOT}/|/api/[a-z]+/?$", path):
+        return _OLLAMA
     if path.startswith(VERTEX_ROOT):
         return _VERTEX
     if path == "/" or "/publishers/" in path or "/locations/" in path:
@@ -124,10 +173,31 @@ def _key_header(api: _Api, sent: Mapping[str, str], variables: Mapping[str, str]
     return "authorization" if as_bearer else api.key_header
 
 
-def _default_url(api: _Api, path: str) -> str:
+def _for_ollama(host: str, path: str) -> tuple[str, str]:
+    """The server and the path on it. Its variables may hold a bare host, or end in /v1."""
+    if host and "://" not in host:
+        host = f"http://{host}" if re.search(r":\d+(/|$)", host) else f"http://{host}:11434"
+    path = path.removeprefix(OLLAMA_ROOT)
+    path = path if path.startswith(("/api/", "/v1/")) else f"/v1{path}"
+    return (host or _OLLAMA.default_url).rstrip("/").removesuffix("/v1"), path
+
+
+def _default_url(api: _Api, http: HttpRequest, variables: Mapping[str, str]) -> str:
+    if api is _BEDROCK:
+        scope = re.search(r"/\d{8}/([a-z0-9-]+)/bedrock/", http.headers.get("authorization", ""))
+        region = scope[1] if scope else aws_region(variables)
+        if not re.fullmatch(r"[a-z]+(-[a-z]+)+-\d+", region):
+            raise CannotRelay(f"`{region}` is not an AWS region; set AWS_REGION")
+        return f"https://bedrock-runtime.{region}.amazonaws.com"
+    if api in _VERTEXES:
+        return _vertex_url(http.target) + ("/v1" if api is _VERTEX_CLAUDE else "")
+    return api.default_url
+
+
+def _vertex_url(path: str) -> str:
     location = path.partition("/locations/")[2].partition("/")[0]
-    if api not in _VERTEXES or location == "global" or not location.replace("-", "").isalnum():
-        return api.default_url
+    if location == "global" or not location.replace("-", "").isalnum():
+        return _VERTEX.default_url
     if location in ("us", "eu"):
         return f"https://aiplatform.{location}.rep.googleapis.com"
     return f"https://{location}-aiplatform.googleapis.com"

@@ -13,6 +13,7 @@ from shakeout.base.secrets import Redactor, dummy_for, looks_secret
 from shakeout.explore.scenario.reading import Scenario
 from shakeout.explore.scenario.settings import parse_address
 from shakeout.wire.gemini import VERTEX_ROOT
+from shakeout.wire.ollama import OLLAMA_ROOT
 
 _MODEL_PATHS = {
     "OPENAI_BASE_URL": "/v1",
@@ -22,13 +23,39 @@ _MODEL_PATHS = {
     "ANTHROPIC_API_BASE": "",
     "GOOGLE_GEMINI_BASE_URL": "",
     "GOOGLE_VERTEX_BASE_URL": VERTEX_ROOT,
+    "ANTHROPIC_VERTEX_BASE_URL": f"{VERTEX_ROOT}/v1",
+    "ANTHROPIC_BEDROCK_BASE_URL": "",
+    "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": "",
+    "AWS_BEDROCK_RUNTIME_ENDPOINT": "",
+    "OLLAMA_HOST": OLLAMA_ROOT,
+    "OLLAMA_API_BASE": OLLAMA_ROOT,
 }
-# Its mere presence makes some clients choose Azure, so it is redirected only where it is set.
-_AZURE = "AZURE_OPENAI_ENDPOINT"
+# Their mere presence makes some clients choose that provider, so only those set are redirected.
+_PATHS_WHERE_SET = {"AZURE_OPENAI_ENDPOINT": "", "OLLAMA_BASE_URL": OLLAMA_ROOT}
 _PROVIDER_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY")
 # Vertex clients sign in before their first request. A token that never expires needs no server.
 _GOOGLE_LOGIN = {
     "GOOGLE_APPLICATION_CREDENTIALS": str(Path(__file__).with_name("google_dummy.json"))
+}
+# With these files in place of the user's, no profile leads to real keys, to SSO or to a helper.
+_AWS_LOGIN = {
+    **dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), dummy_for("")),
+    **dict.fromkeys(
+        ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"),
+        str(Path(__file__).with_name("aws_dummy.ini")),
+    ),
+}
+_AWS_REGIONS = ("AWS_REGION", "AWS_DEFAULT_REGION")
+_AWS_PROFILES = ("AWS_PROFILE", "AWS_DEFAULT_PROFILE")
+# Other ways to real credentials, and options that clients refuse beside an address of ours.
+_AWS_WITHHELD = re.compile(
+    r"AWS_(CONTAINER_\w+|CREDENTIAL_(FILE|EXPIRATION)|WEB_IDENTITY_TOKEN_FILE"
+    r"|USE_(FIPS|DUALSTACK)_ENDPOINT)"
+)
+_METADATA_OFF = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",  # Google's Python clients
+    "METADATA_SERVER_DETECTION": "none",  # and those for Node
 }
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 _TELEMETRY_OFF = {
@@ -83,11 +110,15 @@ class Environment:
         for host, _ in map(parse_address, self._settings.allow):
             direct += _LOOPBACK if host in _LOOPBACK else [] if host.startswith("/") else [host]
         proxies = dict.fromkeys(_PROXIES, proxy) | {"NO_PROXY": ",".join(direct)}
+        own = {**self._inherited, **{name: dummy_for(text) for name, text in self._secrets.items()}}
         return {
-            **self._inherited,
-            **{name: dummy_for(text) for name, text in self._secrets.items()},
+            **{name: text for name, text in own.items() if not _AWS_WITHHELD.fullmatch(name)},
             **dict.fromkeys(_PROVIDER_KEYS, dummy_for("")),
             **_GOOGLE_LOGIN,
+            **_AWS_LOGIN,
+            **{name: "default" for name in _AWS_PROFILES if name in self.users_own},
+            **dict.fromkeys(_AWS_REGIONS, aws_region(self.users_own)),
+            **_METADATA_OFF,
             **_TELEMETRY_OFF,
             **proxies,
             **{name.lower(): text for name, text in proxies.items()},
@@ -103,7 +134,8 @@ class Environment:
             return None
         if not path.is_file():
             return None
-        ours = {*_MODEL_PATHS, _AZURE, *_GOOGLE_LOGIN, *_TELEMETRY_OFF, *_PROXIES, "NO_PROXY"}
+        ours = {*_MODEL_PATHS, *_PATHS_WHERE_SET, *_GOOGLE_LOGIN, *_AWS_LOGIN, *_METADATA_OFF}
+        ours |= {*_TELEMETRY_OFF, *_PROXIES, "NO_PROXY"}
         ours |= {name.upper() for name in self._settings.databases}
         lines = []
         for binding in _bindings(path):
@@ -115,6 +147,10 @@ class Environment:
             ):
                 # The environment's value must stand, also for a loader that reads only the file.
                 lines.append(f"\n{name}=${{{name}}}\n")
+            elif name in _AWS_PROFILES:
+                lines.append(f"\n{name}=default\n")
+            elif _AWS_WITHHELD.fullmatch(name):
+                continue
             elif looks_secret(name, value):
                 lines.append(f"\n{name}={dummy_for(value)}\n")
             elif not binding.error:
@@ -122,10 +158,10 @@ class Environment:
         return "".join(lines).encode()
 
     def _addresses(self, model: str, services: Mapping[str, str]) -> dict[str, str]:
-        addresses = {name: model + path for name, path in _MODEL_PATHS.items()}
-        if _AZURE in self._inherited or _AZURE in self._dotenv:
-            addresses[_AZURE] = model
-        return addresses | dict(services)
+        paths = {name: path for name, path in _PATHS_WHERE_SET.items() if name in self.users_own}
+        return {name: model + path for name, path in (_MODEL_PATHS | paths).items()} | dict(
+            services
+        )
 
     def _listed(self, addresses: Mapping[str, str]) -> dict[str, str]:
         return {name: self.expand(text, addresses) for name, text in self._settings.env.items()}
@@ -146,6 +182,10 @@ class Environment:
             return known[name]
 
         return _REFERENCE.sub(value_of, text)
+
+
+def aws_region(variables: Mapping[str, str]) -> str:
+    return next(filter(None, map(variables.get, _AWS_REGIONS)), "us-east-1")
 
 
 def _bindings(path: Path) -> list[Binding]:
