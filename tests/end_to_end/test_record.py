@@ -14,7 +14,13 @@ from shakeout.wire.provider import Provider
 
 KEYS = {
     name: f"planted-{name[:6].lower()}-1234"
-    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GOOGLE_API_KEY")
+    for name in (
+        "OPENAI_API_KEY",
+        "ANTHROPIC_API_KEY",
+        "GOOGLE_API_KEY",
+        "AWS_BEARER_TOKEN_BEDROCK",
+        "OLLAMA_API_KEY",
+    )
 }
 LOOK_UPS = [{"call": "get_order", "args": {"order_id": each}} for each in ("1042", "7")]
 REFUND = {"call": "refund", "args": {"order_id": "1042", "amount_cents": 4999}}
@@ -69,6 +75,27 @@ client = genai.Client()
 chat = client.chats.create(model="m", config={"tools": [get_order, refund]})
 list(chat.send_message_stream("Refund 1042.")) if stream else chat.send_message("Refund 1042.")
 """,
+    "bedrock": """
+from anthropic import AnthropicBedrock
+messages = AnthropicBedrock().messages
+options = {"model": "anthropic.m", "max_tokens": 99, "tools": [{"name": name, "input_schema": {}} for name in names]}
+while ask[-1]["content"]:
+    if stream:
+        with messages.stream(messages=ask, **options) as events:
+            said = events.get_final_message().content
+    else:
+        said = messages.create(messages=ask, **options).content
+    results = [{"type": "tool_result", "tool_use_id": b.id, "content": globals()[b.name](**b.input)} for b in said if b.type == "tool_use"]
+    ask += [{"role": "assistant", "content": said}, {"role": "user", "content": results}]
+""",
+    "ollama": """
+import ollama
+while ask[-1]["role"] != "assistant":
+    got = ollama.chat("m", ask, tools=[get_order, refund], stream=stream)
+    calls = [c for part in (got if stream else [got]) for c in part.message.tool_calls or ()]
+    ask.append({"role": "assistant", "tool_calls": calls})
+    ask += [{"role": "tool", "content": globals()[c.function.name](**c.function.arguments)} for c in calls]
+""",
 }
 
 
@@ -88,7 +115,7 @@ class Upstream(BaseHTTPRequestHandler):
         reply = Reply(f"real{done}", text, tuple(calls))
         dialect.remember(request, reply, finished=True)
         if request.stream:
-            return self.answer(200, dialect.stream(request, reply), "text/event-stream")
+            return self.answer(200, dialect.stream(request, reply), dialect.stream_type)
         return self.answer(200, json.dumps(dialect.whole(request, reply)).encode())
 
     def answer(self, status, body, kind="application/json"):
@@ -111,6 +138,8 @@ def upstream(project):
             "ANTHROPIC_BASE_URL": f"{url}/anthropic",
             "GOOGLE_GEMINI_BASE_URL": f"{url}/google",
             "GOOGLE_VERTEX_BASE_URL": f"{url}/google",
+            "ANTHROPIC_BEDROCK_BASE_URL": f"{url}/aws",
+            "OLLAMA_HOST": f"{url}/llama",
         }
         project.write(".env", "".join(f"{name}={key}\n" for name, key in KEYS.items()))
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()

@@ -17,7 +17,7 @@ _EXCEPTIONS = {
     429: "ThrottlingException",
     503: "ServiceUnavailableException",
 }
-_OPERATION = re.compile(r"/model/(.+)/([a-z-]+)$")
+_OPERATION = re.compile(r"/model/(.{1,2048})/([a-z-]+)$")
 
 
 def operation_in(target: str) -> tuple[str, str]:

@@ -4,7 +4,7 @@ import base64
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any, ClassVar
 
 from shakeout.wire.conversation import Json, Oddity, Rejection, Reply, Request, Role, Trouble
@@ -69,9 +69,13 @@ class Dialect(ABC):
     def read(self, data: bytes) -> Reply | None:
         """The reply in a provider's response, streamed or whole; None unless it finished."""
         try:
-            return self._read(self._documents(data))
+            reply = self._read(self._documents(data))
         except (*MALFORMED, Rejection):
             return None
+        if reply is None:
+            return None
+        texts = [reply.id, reply.text, *(each for call in reply.calls for each in astuple(call))]
+        return reply if all(isinstance(each, str) for each in texts) else None
 
     def _documents(self, data: bytes) -> list[Json]:
         """The JSON of each event, or of a response that is not a stream."""

@@ -69,8 +69,8 @@ _SHAPES: dict[str, Callable[[Json], bool]] = {
     ),
     r":embedContent": lambda body: _lists(body, "content", "parts"),
     r":batchEmbedContents": lambda body: _lists(body, "requests", "content"),
-    r"/model/.+/converse(-stream)?": _converses,
-    r"/model/.+/invoke(-with-response-stream)?|:(rawPredict|streamRawPredict)": (
+    r"/model/.{1,2048}/converse(-stream)?": _converses,
+    r"/model/.{1,2048}/invoke(-with-response-stream)?|:(rawPredict|streamRawPredict)": (
         lambda body: "anthropic_version" in body and _converses(body)
     ),
 }

@@ -1,6 +1,7 @@
 """The model's API for one trial: the stand-in's replies, with the faults that are due."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import replace
 
@@ -22,7 +23,6 @@ from shakeout.wire.provider import Provider
 
 MOST_MODEL_CALLS = 1_000
 _USUAL_ROUND = 3  # sends, for a client that does not number its retries
-_EVENT_STREAM = [("content-type", "text/event-stream"), ("cache-control", "no-cache")]
 
 
 class ModelApi:
@@ -40,7 +40,7 @@ class ModelApi:
         path, body = http.target.partition("?")[0].rstrip("/"), http.decoded_body()
         dialect = self._provider.dialect_for(http.method, path)
         if dialect is None:
-            return connection.send(self._answer_aside(http.method, path, body))
+            return connection.send(self._answer_aside(http, path, body))
         frames, orphan = self._trial.frames_of(connection), None
         # A reply's id is also in its calls' ids and in the mark on its text.
         echoes = frozenset(each for each in self._unfinished if each.encode() in body)
@@ -60,8 +60,7 @@ class ModelApi:
             self._reject(replace(rejected, frames=frames, cause=self._trial.latest))
             error = dialect.error(rejection.status, str(rejection), rejection.code)
             return connection.send(json_response(rejection.status, error))
-        retries = http.headers.get("x-stainless-retry-count")
-        call, intent = self._take_turn(request, dialect, frames, echoes, retries)
+        call, intent = self._take_turn(request, dialect, frames, echoes, _sdk_retries(http))
         await self._trial.before_answering(call, connection)
         if connection.is_gone and call.move:
             return None
@@ -69,10 +68,10 @@ class ModelApi:
         response = response_for(call.delivery, request, dialect)
         return await self._end(connection, response, call, _advertised_timeout(http))
 
-    def _answer_aside(self, method: str, path: str, body: bytes) -> HttpResponse:
-        if (aside := self._provider.answer_aside(method, path, body)) is not None:
+    def _answer_aside(self, http: HttpRequest, path: str, body: bytes) -> HttpResponse:
+        if (aside := self._provider.answer_aside(http.method, http.target, body)) is not None:
             return json_response(200, aside)
-        self.unserved[what := f"{method} {path} of the model's API"] = None
+        self.unserved[what := f"{http.method} {path} of the model's API"] = None
         return not_served(what)
 
     def _reject(self, call: RejectedCall) -> None:
@@ -219,7 +218,8 @@ def response_for(delivery: Delivery, request: Request, dialect: Dialect) -> Http
     events = dialect.stream(request, reply, finished=ending == "whole") if reply else b""
     if ending == "error":
         events += dialect.error_event(f"The server is overloaded ({MARKER})")
-    return HttpResponse(200, events, _EVENT_STREAM, chunked=True)
+    headers = [("content-type", dialect.stream_type), ("cache-control", "no-cache")]
+    return HttpResponse(200, events, headers, chunked=True)
 
 
 def _is_json(text: str) -> bool:
@@ -228,6 +228,12 @@ def _is_json(text: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def _sdk_retries(http: HttpRequest) -> str | None:
+    if attempt := re.search(r"attempt=(\d{1,4})", http.headers.get("amz-sdk-request", "")):
+        return str(int(attempt[1]) - 1)
+    return http.headers.get("x-stainless-retry-count")
 
 
 def _advertised_timeout(http: HttpRequest) -> float | None:
