@@ -20,7 +20,7 @@ def test_each_client_finds_the_stand_in_through_its_own_variables(project, tmp_p
         events = session.client("bedrock-runtime").converse_stream(modelId="m", messages=ask)["stream"]
         said = ["".join(e["contentBlockDelta"]["delta"]["text"] for e in events if "contentBlockDelta" in e)]
         ask = [{"role": "user", "content": "Hi"}]
-        for client in (anthropic.AnthropicBedrock(), anthropic.AnthropicVertex(project_id="p", region="global")):
+        for client in (anthropic.AnthropicBedrock(), anthropic.AnthropicVertex(project_id="p", region="global", access_token="t")):
             said.append(client.messages.create(model="claude", max_tokens=9, messages=ask).content[0].text)
         said.append(ollama.chat("m", ask).message.content)
         assert said == ["Hello"] * 4, said

@@ -139,7 +139,7 @@ def upstream(project):
             "GOOGLE_GEMINI_BASE_URL": f"{url}/google",
             "GOOGLE_VERTEX_BASE_URL": f"{url}/google",
             "ANTHROPIC_BEDROCK_BASE_URL": f"{url}/aws",
-            "OLLAMA_HOST": f"{url}/llama",
+            "OLLAMA_HOST": f"{url}/ollama",
         }
         project.write(".env", "".join(f"{name}={key}\n" for name, key in KEYS.items()))
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
@@ -175,9 +175,12 @@ def test_a_recorded_script_replaces_the_old_one_and_can_be_explored(
     text = path.read_text()
     assert (text[: len(head)], text[-len(tail) :]) == (head, tail)
     assert yaml.safe_load(text)["script"] == RECORDED
-    owner = {"messages": "anthropic", "gemini": "google"}.get(dialect, "openai")
+    owner = {"messages": "anthropic", "gemini": "google", "bedrock": "aws", "ollama": "ollama"}.get(
+        dialect, "openai"
+    )
     seen = [(path.split("/")[1], key) for path, key in upstream.seen]
-    assert seen == [(owner, KEYS[f"{owner.upper()}_API_KEY"])] * 3
+    (key,) = (key for name, key in KEYS.items() if name.startswith(owner.upper()))
+    assert seen == [(owner, key)] * 3
     if dialect == "chat":  # the script is the same in all
         assert project.glance("--jobs", "1", env=upstream.env).json["problem"] is None
         assert len(upstream.seen) == 3

@@ -1,11 +1,14 @@
 """What Bedrock, Claude on Vertex and Ollama do in their own way, as their clients see it."""
 
 import json
+from types import SimpleNamespace
 
 import anthropic
+import httpx2
 import ollama
 import pytest
 from botocore.exceptions import ClientError
+from google.oauth2.credentials import Credentials
 from sdk_apis import (
     AWS_QUESTION,
     AWS_TOOLS,
@@ -17,6 +20,7 @@ from sdk_apis import (
 )
 
 from shakeout.wire.conversation import Call, Reply, Result, Text, first_orphan
+from shakeout.wire.hosts import is_provider_host
 
 either_way = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 CALL = Call("c", "tool", '{"n": 1}')
@@ -146,6 +150,20 @@ def test_claude_keeps_its_rules_on_other_clouds(kind):
 
 def test_claude_on_vertex_counts_tokens():
     assert VertexClaudeApi().client.messages.count_tokens(model="m", messages=QUESTION).input_tokens
+
+
+def test_googles_client_signs_in_with_the_stand_in():
+    api = VertexClaudeApi()
+
+    def send(url, method, body, **_):
+        assert is_provider_host(httpx2.URL(url).host)
+        got = api.answer(httpx2.Request(method, url, content=body))
+        return SimpleNamespace(status=got.status_code, data=got.content)
+
+    info = dict.fromkeys(("client_id", "client_secret", "refresh_token"), "x")
+    login = Credentials.from_authorized_user_info(info)
+    login.refresh(send)
+    assert (login.valid, login.token) == (True, "shakeout-dummy")
 
 
 def test_ollama_pairs_results_by_name_or_order_and_minds_no_orphan():

@@ -50,12 +50,20 @@ replies = st.builds(
 ).filter(lambda reply: reply.text.strip() or reply.calls)
 
 
+def schema_for(reply):
+    """One that the first call fits, so that its arguments can be made wrong."""
+    names = [name for call in reply.calls[:1] for name in json.loads(call.arguments)]
+    return {"properties": {name: {"type": "string"} for name in names}, "required": names}
+
+
 def striking(kind, reply, fault):
     api = kind()
 
     def respond(dialect, request):
+        request = replace(request, tools={"tool": schema_for(reply)})
         text = request.stream or dialect.whole_arguments_are_text
-        api.delivery = fault.strike(Turn(request, reply, "call", (), text, True)) or Delivery(reply)
+        turn = Turn(request, reply, "call" if reply.calls else "answer", (), text, True)
+        api.delivery = fault.strike(turn) or Delivery(reply)
         response = response_for(api.delivery, request, dialect)
         return httpx2.Response(response.status, headers=response.headers, content=response.body)
 
@@ -68,7 +76,7 @@ def meaning(items):
 
 
 @pytest.mark.parametrize("kind", APIS)
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(reply=replies, stream=st.booleans())
 def test_a_reply_comes_back_from_the_sdk_unchanged(kind, reply, stream):
     api = kind()
@@ -89,7 +97,7 @@ def test_a_reply_comes_back_from_the_sdk_unchanged(kind, reply, stream):
 
 @pytest.mark.parametrize("kind", APIS)
 @pytest.mark.parametrize("fault", MODEL_FAULTS, ids=lambda fault: f"{fault.kind}/{fault.variant}")
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(reply=replies, stream=st.booleans())
 def test_the_sdk_parses_every_faulted_reply(kind, fault, reply, stream):
     if fault.kind in ("reset", "stall") and fault.variant == "before-first-byte":

@@ -15,6 +15,7 @@ _HOSTS = re.compile(
     | [a-z0-9-]+\.openai\.azure\.(com|us|cn)
     | [a-z0-9.-]+\.(inference|models)\.ai\.azure\.com
     | api\.anthropic\.com
+    | oauth2\.googleapis\.com  # where Vertex's clients sign in
     | generativelanguage\.googleapis\.com
     | ([a-z0-9-]+-)?aiplatform\.googleapis\.com
     | aiplatform\.[a-z0-9-]+\.rep\.googleapis\.com

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from shakeout.base.secrets import dummy_for
 from shakeout.wire.bedrock import BedrockClaude, operation_in
 from shakeout.wire.chat import Chat
 from shakeout.wire.conversation import Json, Rejection
@@ -15,6 +16,7 @@ from shakeout.wire.ollama_models import OllamaModels
 from shakeout.wire.responses import Responses
 from shakeout.wire.vertex_claude import VertexClaude
 
+GOOGLE_SIGN_IN = "/token"  # some Vertex clients ask for a new token, however fresh theirs is
 _COUNTING = ("/messages/count_tokens", "/responses/input_tokens", "/count-tokens:rawPredict")
 
 
@@ -41,6 +43,8 @@ class Provider:
         path = path.rstrip("/")
         if method == "GET" and path.endswith("/models"):
             return {"object": "list", "data": [], "has_more": False, "models": []}
+        if method == "POST" and path == GOOGLE_SIGN_IN:
+            return {"access_token": dummy_for(""), "token_type": "Bearer", "expires_in": 3599}
         with suppress(*MALFORMED, Rejection):
             if method == "POST" and (answer := _count(path, data) or embeddings_for(path, data)):
                 return answer

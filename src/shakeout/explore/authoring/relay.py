@@ -19,7 +19,7 @@ from shakeout.explore.stage.server import Connection, HttpRequest, HttpResponse
 from shakeout.explore.stage.services import HOP_BY_HOP
 from shakeout.wire.conversation import Rejection, Request, Result
 from shakeout.wire.dialect import Dialect
-from shakeout.wire.provider import Provider
+from shakeout.wire.provider import GOOGLE_SIGN_IN, Provider
 
 _CONNECT_SECONDS = 30
 _SHORTEST_KEY = 8  # a local server's placeholder, such as "x", occurs in replies by chance
@@ -53,8 +53,11 @@ class Relay:
         path, body = http.target.partition("?")[0].rstrip("/"), http.decoded_body()
         dialect = self._provider.dialect_for(http.method, path)
         # The key could also delete files or start jobs; it is lent for what the stand-in serves.
-        if dialect is None and self._provider.answer_aside(http.method, path, body) is None:
-            return self._refuse(404, f"Shakeout does not relay {http.method} {path}")
+        if dialect is None:
+            if (aside := self._provider.answer_aside(http.method, path, body)) is None:
+                return self._refuse(404, f"Shakeout does not relay {http.method} {path}")
+            if path == GOOGLE_SIGN_IN:  # no provider's API, and no place for a key
+                return HttpResponse(200, json.dumps(aside).encode())
         try:
             destination = destination_of(http, self._environment.users_own)
         except CannotRelay as error:
