@@ -29,3 +29,15 @@ def test_each_client_finds_the_stand_in_through_its_own_variables(project, tmp_p
     ran = project.glance(env=own)
     assert ran.json["problem"] is None
     assert "Refused" not in ran.notes
+
+
+def test_boto3_is_not_blamed_for_a_wait_that_bedrock_never_asks_for(project):
+    project.scenario(script=[{"say": "Hello"}], services={})
+    project.agent("""
+        import boto3
+        ask = [{"role": "user", "content": [{"text": "Hi"}]}]
+        got = boto3.client("bedrock-runtime").converse(modelId="m", messages=ask)
+        assert got["ResponseMetadata"]["RetryAttempts"] <= 1
+    """)
+    fault = {"kind": "long-retry-after", "at": "the plain reply"}
+    assert project.replay([fault], "retry-storm")["status"] == "passed"

@@ -29,6 +29,7 @@ def operation_in(target: str) -> tuple[str, str]:
 class Bedrock(Messages):
     operations: ClassVar[tuple[str, str]]  # for a whole reply, and for a stream
     stream_type = aws_events.STREAM_TYPE
+    says_how_long_to_wait = False
     oddities = frozenset()
     troubles: ClassVar[Mapping[Trouble, tuple[str | None, str]]] = {
         "context-overflow": (None, "Input is too long for requested model."),

@@ -26,6 +26,7 @@ class Dialect(ABC):
     call_id_prefix: ClassVar[str] = "call_"
     results_are_adjacent: ClassVar[bool] = True
     whole_arguments_are_text: ClassVar[bool] = True
+    says_how_long_to_wait: ClassVar[bool] = True
     oddities: ClassVar[frozenset[Oddity]] = frozenset({"comments"})
     # Each one's code, and the words by which frameworks know it.
     troubles: ClassVar[Mapping[Trouble, tuple[str | None, str]]]

@@ -32,6 +32,7 @@ class OllamaChat(Dialect):
     stream_type = "application/x-ndjson"
     results_are_adjacent = False
     whole_arguments_are_text = False
+    says_how_long_to_wait = False
     oddities = frozenset()
     troubles: ClassVar[Mapping[Trouble, tuple[str | None, str]]] = {
         "context-overflow": (None, "the input length exceeds the context length"),

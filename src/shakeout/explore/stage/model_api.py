@@ -110,6 +110,8 @@ class ModelApi:
         scope = (dialect.name, request.model)  # a failover to another model gets out of an outage
         call, kind = trial.strike(draft, self._outage(scope, sdk_retries) or fault)
         if call.fault and isinstance(kind, ModelFault) and (delivery := kind.strike(turn)):
+            if not dialect.says_how_long_to_wait:  # so the agent cannot be blamed for not waiting
+                delivery = replace(delivery, retry_after=None)
             call = replace(call, delivery=delivery)
             if kind.lasts == "as-a-loop":
                 self._looping = (call.fault, intent)
