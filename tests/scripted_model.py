@@ -53,7 +53,7 @@ class ScriptedModel:
 
 
 @contextmanager
-def scripted_model(answer):
+def scripted_model(answer, rewrite=lambda body: body):
     """`answer(request)` returns a Reply, a Refusal or a Cut. Every dialect is served."""
     provider = Provider()
 
@@ -75,7 +75,7 @@ def scripted_model(answer):
                 return self.send(200, dialect.stream(request, given.reply, finished=False))
             dialect.remember(request, given, finished=True)
             render = dialect.stream if request.stream else dialect.whole
-            return self.send(200, render(request, given))
+            return self.send(200, rewrite(render(request, given)))
 
         def send(self, status, body, headers=()):
             kind = "text/event-stream" if isinstance(body, bytes) else "application/json"

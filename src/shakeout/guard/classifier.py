@@ -1,25 +1,57 @@
 """The one definition of a failed tool call."""
 
 import dataclasses
+import inspect
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 _PLAIN = (str, int, float, list, tuple, bytes, type, type(None))
+_ERROR_STATUSES = ("error",)
+_FAILED_STATUSES = (*_ERROR_STATUSES, "failed", "failure", "fail", "errored")
+# What may stand beside `errors` in an answer that has nothing else to say.
+_ENVELOPE = frozenset(("errors", "extensions", "meta", "jsonapi", "message", "status", "code"))
+
+FailedIf = Callable[[Any], object]
 
 
-def failure_reason(result: object) -> str | None:
+class Failed(dict[str, object]):
+    """A failure in our own words, which no tool's own test of failure may overrule."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(success=False, error=reason)
+
+
+def failure_reason(
+    result: object, *, acts: bool = False, failed_if: FailedIf | None = None
+) -> str | None:
     """Why `result` is a failure, or None if it is not one.
 
     An exception fails. So does a mapping, dataclass or pydantic model with `ok: false`,
-    `success: false`, `aborted: true` or MCP's `isError: true`, and one with a non-empty `error`
-    unless `ok` or `success` is true. Booleans compare strictly, and neither JSON text nor nested
-    objects are looked into.
+    `success: false`, `aborted: true` or MCP's `isError: true`. Unless `ok` or `success` is true, so
+    does one with a non-empty `error`, `status: "error"`, or `errors` and no data. Booleans compare
+    strictly, and neither JSON text nor nested objects are looked into.
+
+    acts: the tool changes something, so `status: "failed"` is about its own work, and fails too.
+    failed_if: the tool's own test of what it returned, in place of all this. Text is the reason.
     """
-    if isinstance(result, BaseException):
+    if isinstance(result, BaseException | Failed):
         return reason_of(result)
+    if failed_if is not None:
+        return _by_own_test(result, failed_if)
     fields = fields_of(result)
-    return reason_of(result) if fields and _reports_failure(fields) else None
+    return reason_of(result) if fields and _reports_failure(fields, acts) else None
+
+
+def _by_own_test(result: object, failed_if: FailedIf) -> str | None:
+    try:
+        verdict = failed_if(result)
+        if inspect.iscoroutine(verdict):
+            verdict.close()
+            raise TypeError("it is never awaited, so it cannot be async")
+        return reason_of(verdict if isinstance(verdict, str) else result) if verdict else None
+    except Exception as error:  # a result that cannot be judged is no success
+        return f"its test of failure raised {type(error).__name__}: {error}"
 
 
 def is_denied(result: object) -> bool:
@@ -39,6 +71,9 @@ def reason_of(failure: object) -> str:
         text = fields.get(key)
         if isinstance(text, BaseException) or (isinstance(text, str) and text.strip()):
             return reason_of(text)
+    for key in ("error", "errors"):
+        if isinstance(listed := fields.get(key), list | tuple) and listed:
+            return "; ".join(map(reason_of, listed))
     if _is_flagged(fields) and (text := _content_text(fields.get("content"))):
         return text
     try:
@@ -63,15 +98,36 @@ def fields_of(value: object) -> Mapping[Any, Any] | None:
     return None
 
 
-def _reports_failure(fields: Mapping[Any, Any]) -> bool:
+def _reports_failure(fields: Mapping[Any, Any], acts: bool) -> bool:
     ok, success, error = fields.get("ok"), fields.get("success"), fields.get("error")
     if ok is False or success is False or fields.get("aborted") is True or _is_flagged(fields):
         return True
     if ok is True or success is True:
         return False
+    status = fields.get("status")
+    if isinstance(status, str) and status.lower() in (
+        _FAILED_STATUSES if acts else _ERROR_STATUSES
+    ):
+        return True
+    return error is True or _tells_something(error) or _has_only_errors(fields)
+
+
+def _tells_something(error: object) -> bool:
     if isinstance(error, str):
         return bool(error.strip())
+    if isinstance(error, list | tuple):
+        return bool(error)
     return isinstance(error, BaseException) or bool(fields_of(error))
+
+
+def _has_only_errors(fields: Mapping[Any, Any]) -> bool:
+    """As GraphQL and JSON:API fail. A linter's `errors` come with other fields, as data."""
+    if not _tells_something(fields.get("errors")):
+        return False
+    data = fields_of(fields.get("data"))  # a field that failed is null
+    payload = [each for key, each in fields.items() if key not in _ENVELOPE and key != "data"]
+    payload += [fields.get("data")] if data is None else data.values()
+    return all(each is None for each in payload)
 
 
 def _is_flagged(fields: Mapping[Any, Any]) -> bool:

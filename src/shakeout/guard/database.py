@@ -18,6 +18,7 @@ from shakeout.base.secrets import Redactor
 
 VERSION = 1
 _BUSY_SECONDS = 60
+_FIRST_WITH_IDLE_TIMEOUT = 140_000
 _TABLES = (
     "create table if not exists shakeout_guard (version integer primary key)",
     "create table if not exists shakeout_effects (key text primary key, tool text not null,"
@@ -48,8 +49,9 @@ class Session(ABC):
     def close(self) -> None:
         self.connection.close()
 
-    def _create_tables(self, where: str) -> None:
-        self.execute(_TABLES[0])
+    def _create_tables(self, where: str, has_versions: bool = False) -> None:
+        if not has_versions:
+            self.execute(_TABLES[0])
         found = self.execute("select max(version) from shakeout_guard").fetchone()[0]
         if found is None:
             for statement in _TABLES[1:]:
@@ -172,14 +174,28 @@ class _Postgres(Session):
         return super().execute(sql.replace("?", "%s"), *values)
 
     def prepare(self) -> None:
-        with self.connection.transaction():
-            # `create table if not exists` fails when two sessions run it at once.
-            self.execute("select pg_advisory_xact_lock(hashtext('shakeout_guard'))")
-            self._create_tables(self._shown)
+        import psycopg
+
+        try:
+            with self.connection.transaction():
+                # `create table if not exists` fails when two sessions run it at once.
+                self.execute("select pg_advisory_xact_lock(hashtext('shakeout_guard'))")
+                # It also needs the right to create, even if the table is there.
+                (found,) = self.execute("select to_regclass('shakeout_guard')").fetchone()
+                self._create_tables(self._shown, has_versions=found is not None)
+        except psycopg.errors.InsufficientPrivilege as error:
+            raise InputError(
+                f"cannot use the journal at {self._shown}: {str(error).splitlines()[0]}; open it "
+                "once as a role that may create tables, and grant this one the use of them"
+            ) from None
 
     def try_lock(self, key: str) -> bool:
         number = int(key[:15], 16)
-        row = self.execute("select pg_try_advisory_lock(?::bigint)", number).fetchone()
+        sql = "select pg_try_advisory_lock(?::bigint)"
+        if self.connection.info.server_version >= _FIRST_WITH_IDLE_TIMEOUT:
+            # This session is idle while the tool runs, and its lock must last that long.
+            sql += ", set_config('idle_session_timeout', '0', false)"
+        row = self.execute(sql, number).fetchone()
         self._is_locked = bool(row[0])
         return self._is_locked
 

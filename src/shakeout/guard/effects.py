@@ -15,14 +15,16 @@ from dataclasses import dataclass
 from types import UnionType
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
+from shakeout.base.durations import duration_text
 from shakeout.guard import journal as entries
-from shakeout.guard.classifier import failure_reason, is_denied, reason_of
+from shakeout.guard.classifier import FailedIf, failure_reason, is_denied, reason_of
 from shakeout.guard.database import Location, Session
 from shakeout.guard.errors import InDoubtError
 from shakeout.guard.identity import Identity
 from shakeout.guard.journal import Effect, Journal
 from shakeout.guard.outcomes import digest
-from shakeout.guard.state import readable
+from shakeout.guard.policy import check_callbacks
+from shakeout.guard.state import pass_on_verdict, readable
 
 Tool = TypeVar("Tool", bound=Callable[..., Any])
 # A number is a wait in seconds; a function is the user's, and its result is sent back.
@@ -30,6 +32,8 @@ _Need = float | Callable[[], Any]
 _Steps = Generator[_Need, Any, Any]
 
 _LONGEST_POLL = 0.25
+# Stripe keeps a key for 24 hours. The last one is left for clocks that disagree.
+_KEY_LIFETIME = 23 * 3600.0
 
 _scope: ContextVar[tuple[str, ...]] = ContextVar("effect_scope", default=())
 _key: ContextVar[str] = ContextVar("idempotency_key")
@@ -41,6 +45,8 @@ class _Options(TypedDict, total=False):
     key: Callable[..., object] | None
     check: Callable[..., Any] | None
     idempotent: bool
+    key_lifetime: float
+    failed_if: FailedIf | None
     no_effect: Any
     grace: float
     wait: float
@@ -80,6 +86,8 @@ def once(tool: Any = None, /, **options: Unpack[_Options]) -> Any:
     idempotent: the tool sends `idempotency_key()` to a service that honours it.
     no_effect: exception types, or a test of what was raised or returned, that prove it did not.
 
+    key_lifetime: seconds from the first try for which `idempotent` is trusted; by default 23 hours.
+    failed_if: gets the result; says whether it is a failure, in place of `failure_reason`.
     journal: a `Journal`, or where one is.
     name: the tool's name in the journal; by default the function's.
     key: gets the tool's arguments; returns what identifies the action. By default they all do.
@@ -109,6 +117,8 @@ class _Protocol:
     key: Callable[..., object] | None = None
     check: Callable[..., Any] | None = None
     idempotent: bool = False
+    key_lifetime: float = _KEY_LIFETIME
+    failed_if: FailedIf | None = None
     no_effect: Any = ()
     grace: float = 10.0
     wait: float = 120.0
@@ -123,6 +133,11 @@ class _Protocol:
             raise TypeError("once() cannot store the result of a generator")
         if inspect.iscoroutinefunction(self.check) and not inspect.iscoroutinefunction(self.tool):
             raise TypeError("an async `check` needs an async tool")
+        if not (isinstance(self.key_lifetime, int | float) and self.key_lifetime > 0):
+            raise ValueError(f"`key_lifetime` must be seconds above 0, not {self.key_lifetime!r}")
+        check_callbacks(failed_if=self.failed_if)
+        # A service counts a key's age from the first try, so later tries must not renew it.
+        self._keeps_time = self.idempotent and self.check is None
         self._is_harmless = _as_predicate(self.no_effect)
         journal = self.journal if isinstance(self.journal, Journal) else Journal(self.journal)
         self._database = journal._database
@@ -142,14 +157,15 @@ class _Protocol:
                 is_ours = session.try_lock(key)
                 earlier = entries.read(session, key)
                 if earlier is not None and earlier.state == "done":
-                    return self._identity.revive(earlier.detail)
+                    self._judge(stored := self._identity.revive(earlier.detail))
+                    return stored
                 if is_ours:
                     if earlier is None:
                         entries.intend(session, key, name, arguments)
                     elif (found := (yield from self._reconcile(earlier, bound))) is not None:
                         self._write(session, entries.complete, key, found)
                         return found
-                    elif not entries.restart(session, key):
+                    elif not entries.restart(session, key, self._keeps_time):
                         continue
                     return (yield from self._act(session, key, bound(self.tool), earlier))
             if time.monotonic() > deadline:
@@ -160,9 +176,13 @@ class _Protocol:
     def _reconcile(self, earlier: Effect, bound: Callable[[Any], _Need]) -> _Steps:
         """The earlier call's result, or None if it is safe to run the tool again."""
         if self.check is None:
+            why = f"the earlier call: {earlier.detail}"
             if self.idempotent:
-                return None
-            raise InDoubtError(earlier.tool, earlier.key, f"the earlier call: {earlier.detail}")
+                if (age := time.time() - earlier.changed_at) <= self.key_lifetime:
+                    return None
+                first = duration_text(round(age) * 10**9)
+                why += f"; first tried {first} ago, so its service may have forgotten the key"
+            raise InDoubtError(earlier.tool, earlier.key, why)
         # Nobody knows when a crash happened, only that it was no later than now.
         age = time.time() - earlier.changed_at if earlier.state == "in-doubt" else 0.0
         try:
@@ -174,7 +194,7 @@ class _Protocol:
             why = f"its check failed: {reason_of(error)}"
             raise InDoubtError(earlier.tool, earlier.key, why) from error
         # A search that finds nothing often gives False or an empty list, which is no receipt.
-        if found is not None and (not (value := readable(found)) or failure_reason(value)):
+        if found is not None and (not readable(found) or self._judge(found)):
             why = "its check gave neither a result nor None"
             raise InDoubtError(earlier.tool, earlier.key, why)
         return found
@@ -188,11 +208,17 @@ class _Protocol:
             self._note_failure(session, key, error, is_only_try)
             raise
         value = readable(result)
-        if failure_reason(value) is None and not is_denied(value):
+        if self._judge(result) is None and not is_denied(value):
             self._write(session, entries.complete, key, result)
         else:
             self._note_failure(session, key, value, is_only_try)
         return result
+
+    def _judge(self, result: object) -> str | None:
+        value = readable(result)
+        test = None if is_denied(value) else self.failed_if
+        pass_on_verdict(result, reason := failure_reason(value, acts=True, failed_if=test))
+        return reason
 
     def _note_failure(self, session: Session, key: str, failure: object, is_only_try: bool) -> None:
         harmless = is_denied(failure)
@@ -201,7 +227,7 @@ class _Protocol:
         if is_only_try and harmless:
             self._write(session, entries.withdraw, key)
         else:
-            self._write(session, entries.doubt, key, reason_of(failure))
+            self._write(session, entries.doubt, key, reason_of(failure), self._keeps_time)
 
     def _write(self, session: Session, change: Callable[..., None], *values: object) -> None:
         """The tool has run, so its caller must hear from it even if the journal is now down.

@@ -33,9 +33,10 @@ class GuardError(Exception):
 class BadReplyError(GuardError):
     """The provider raised no error, but its reply cannot be acted on."""
 
-    def __init__(self, flaw: Flaw, message: str) -> None:
+    def __init__(self, flaw: Flaw, message: str, *, code: str | None = None) -> None:
         super().__init__(message)
         self.flaw = flaw
+        self.code = code  # the provider's, if it reported an error inside the reply
 
 
 class WillRetryError(GuardError):

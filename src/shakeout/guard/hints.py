@@ -1,6 +1,7 @@
 """What a provider's error says about trying again, whichever library has wrapped it."""
 
 import math
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -10,18 +11,38 @@ from shakeout.guard.classifier import fields_of
 from shakeout.guard.errors import BadReplyError
 
 _DEEPEST_CAUSE = 8
+# Some frameworks keep an error from inside a reply only as text.
+_QUOTED_CODE = re.compile(r"""\bcode['"]?[=:] ?['"]?(\w+)""")
 _LASTING = frozenset(
     (
         "invalid_request_error",
         "authentication_error",
         "permission_error",
         "not_found_error",
+        "request_too_large",
+        "invalid_image",
+        "invalid_image_format",
+        "invalid_image_mode",
+        "invalid_image_url",
+        "invalid_base64_image",
+        "image_too_large",
+        "image_too_small",
+        "image_parse_error",
+        "image_file_too_large",
+        "image_file_not_found",
+        "empty_image_file",
+        "unsupported_image_media_type",
     )
 )
 _PERMANENT_CODES = frozenset(
     (
         "context_length_exceeded",
         "content_filter",
+        "invalid_prompt",
+        "bio_policy",
+        "misalignment_policy_violation",
+        "image_content_policy_violation",
+        "data_residency_mismatch",
         "insufficient_quota",
         "billing_error",
         "billing_hard_limit_reached",
@@ -63,7 +84,7 @@ def is_permanent(error: Exception) -> bool:
     """A refusal, a content filter, an exhausted quota, or a context that is too long."""
     for each in _chain(error):
         if isinstance(each, BadReplyError):
-            return each.flaw in ("filtered", "refused")
+            return each.flaw in ("filtered", "refused") or each.code in _PERMANENT_CODES
         if (
             _PERMANENT_CODES & _codes(each)
             or any(kind.__name__ in _PERMANENT_CLASSES for kind in type(each).__mro__)
@@ -79,7 +100,7 @@ def is_transient(error: Exception) -> bool:
         return False
     for each in _chain(error):
         if isinstance(each, BadReplyError):
-            return True
+            return each.code not in _LASTING
         if (hint := _headers(each).get("x-should-retry")) in ("true", "false"):
             return hint == "true"
         if _LASTING & _codes(each):
@@ -119,6 +140,7 @@ def _codes(error: BaseException) -> set[str]:
     detail = getattr(error, "body", None)
     for key in ("error", "details", "error_code"):  # where Anthropic puts it
         detail = detail.get(key) if isinstance(detail, Mapping) else None
+    codes += _QUOTED_CODE.findall(str(error))
     return {each for each in (*codes, detail) if isinstance(each, str)}
 
 

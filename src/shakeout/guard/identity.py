@@ -20,6 +20,8 @@ _CONTEXTS = {
     "ToolRuntime": ("context", "state"),
     "Runtime": ("context",),
     "BaseRunManager": (),
+    "ToolContext": ("user_id", "invocation_state"),  # ADK's and Strands'
+    "ReadonlyContext": ("user_id",),
 }
 # These are plain strings and dicts, which only their annotations give away.
 _INJECTED_ID = re.compile(r"\bInjectedToolCallId\b")

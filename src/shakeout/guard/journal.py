@@ -25,7 +25,7 @@ class Effect:
     arguments: Any  # with credentials hidden
     state: State
     detail: Any  # the result once done, or else why it is in doubt
-    changed_at: float  # seconds since the epoch
+    changed_at: float  # seconds since the epoch; of the first try, while only a key protects it
 
 
 class Journal:
@@ -84,27 +84,30 @@ def intend(session: Session, key: str, tool: str, arguments: object) -> None:
     session.execute(sql, key, tool, shown, why, time.time())
 
 
-def restart(session: Session, key: str) -> bool:
+def restart(session: Session, key: str, keep_time: bool = False) -> bool:
     """False if the effect has been settled since it was read."""
-    return _update(session, key, "started", _CUT_SHORT)
+    return _update(session, key, "started", _CUT_SHORT, keep_time)
 
 
 def complete(session: Session, key: str, result: object) -> None:
     _update(session, key, "done", plain(result))
 
 
-def doubt(session: Session, key: str, why: str) -> None:
-    _update(session, key, "in-doubt", redact(why))
+def doubt(session: Session, key: str, why: str, keep_time: bool = False) -> None:
+    _update(session, key, "in-doubt", redact(why), keep_time)
 
 
 def withdraw(session: Session, key: str) -> None:
     session.execute("delete from shakeout_effects where key = ? and state <> 'done'", key)
 
 
-def _update(session: Session, key: str, state: State, detail: object) -> bool:
+def _update(
+    session: Session, key: str, state: State, detail: object, keep_time: bool = False
+) -> bool:
     """A result is final, since a caller that has lost its lock still writes one."""
     sql = (
-        "update shakeout_effects set state = ?, detail = ?, changed_at = ?"
+        "update shakeout_effects set state = ?, detail = ?, changed_at = coalesce(?, changed_at)"
         " where key = ? and state <> 'done'"
     )
-    return bool(session.execute(sql, state, json.dumps(detail), time.time(), key).rowcount)
+    now = None if keep_time else time.time()
+    return bool(session.execute(sql, state, json.dumps(detail), now, key).rowcount)

@@ -23,13 +23,24 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command
 
 from shakeout.guard.attempts import ModelCall
+from shakeout.guard.classifier import Failed
 from shakeout.guard.history import DENIED, INTERRUPTED, Result, Step, find_gaps
+from shakeout.guard.hooks import require_hooks
 from shakeout.guard.langchain_models import Reading, watched_model
 from shakeout.guard.outcomes import failure_text, read_json
 from shakeout.guard.replies import Call
 from shakeout.guard.state import InTool, Options, RunState, checked
 
 __all__ = ["Guard"]
+
+require_hooks(
+    "langchain",
+    "1.7",
+    {
+        AgentMiddleware: """wrap_model_call awrap_model_call wrap_tool_call awrap_tool_call
+        after_agent aafter_agent"""
+    },
+)
 
 _RUN = "shakeout_run"
 _raw_results: contextvars.ContextVar[list[object]] = contextvars.ContextVar("raw_results")
@@ -190,7 +201,7 @@ class _ToolCall(InTool):
         elif message is not None and _is_rejection(message):
             result = DENIED
         elif message is not None and message.status == "error":
-            result = {"success": False, "error": message.text or "the tool failed"}
+            result = Failed(message.text or "the tool failed")
         elif self._raw and not isinstance(self._raw[-1], ToolMessage | Command):
             result = self._raw[-1]
         else:

@@ -15,7 +15,8 @@ from shakeout.guard.replies import Call, Reply
 
 _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 # For other providers, a missing finish reason proves nothing.
-_ALWAYS_SAY_WHY = ("openai", "anthropic", "google_genai")
+_ALWAYS_SAY_WHY = ("anthropic", "google_genai")
+_SAY_WHY_IN_STREAMS = (*_ALWAYS_SAY_WHY, "openai")  # which compatible vendors go by too
 _THOUGHTS = ("text", "reasoning", "thinking", "redacted_thinking")
 
 _reading: ContextVar["Reading | None"] = ContextVar("reading", default=None)
@@ -59,7 +60,8 @@ class Reading:
         )
         if metadata.get("normalized_finish_reason") == "refusal":
             finish = "refusal"  # all that a stream of Chat Completions keeps of one
-        if finish is None and metadata.get("model_provider") not in _ALWAYS_SAY_WHY:
+        strict = _SAY_WHY_IN_STREAMS if self._attempt.is_stream else _ALWAYS_SAY_WHY
+        if finish is None and metadata.get("model_provider") not in strict:
             finish = "stop"
         calls = [Call(each["id"] or "", each["name"], each["args"]) for each in message.tool_calls]
         calls += (Call("", each["name"] or "", False) for each in message.invalid_tool_calls)

@@ -11,22 +11,43 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar, Unpack
 
-from agents import Agent, AgentHooks, FunctionTool, Handoff, ModelProvider, MultiProvider
+from agents import (
+    Agent,
+    AgentHooks,
+    FunctionTool,
+    Handoff,
+    Model,
+    ModelProvider,
+    MultiProvider,
+    OpenAIChatCompletionsModel,
+)
 from agents.tool import (
     default_tool_error_function,
     resolve_function_tool_failure_error_function,
     set_function_tool_failure_error_function,
 )
 
-from shakeout.guard.classifier import failure_reason
+from shakeout.guard.classifier import Failed, failure_reason
 from shakeout.guard.errors import RunFailedError
 from shakeout.guard.history import DENIED, Result, Step, steps_of
+from shakeout.guard.hooks import require_hooks
 from shakeout.guard.openai_agents_model import GuardedModel
 from shakeout.guard.outcomes import failure_text, read_json
 from shakeout.guard.replies import Call
 from shakeout.guard.state import InTool, Options, RunState, checked
 
 __all__ = ["guard"]
+
+require_hooks(
+    "openai-agents",
+    "0.28",
+    {
+        AgentHooks: "on_llm_start on_end",
+        Agent: "get_mcp_tools",
+        Model: "get_response stream_response",
+        OpenAIChatCompletionsModel: "_fetch_response",
+    },
+)
 
 AnAgent = TypeVar("AnAgent", bound=Agent[Any])
 
@@ -213,8 +234,8 @@ def _watch(server: Any) -> None:
 
     async def watched(*args: Any, **keywords: Any) -> Any:
         result = await call_tool(*args, **keywords)
-        if failure_reason(result) is not None:
-            _failures.get([]).append({"success": False, "error": failure_reason(result)})
+        if (reason := failure_reason(result)) is not None:
+            _failures.get([]).append(Failed(reason))
         return result
 
     server.call_tool = _marked(watched)

@@ -131,7 +131,7 @@ def _check(
     run: RunState, attempt: OpenAttempt, model: Model, reader: Responses, finishes: list[str]
 ) -> None:
     if isinstance(model, OpenAIChatCompletionsModel):
-        reader.reply.finish = finishes[-1] if finishes else None
+        reader.reply.finish = finishes[-1] if finishes else None if attempt.is_stream else "stop"
     run.check(attempt, reader.reply)
 
 

@@ -42,8 +42,10 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_graph import End
 
 from shakeout.guard.attempts import ModelCall, OpenAttempt
+from shakeout.guard.endings import ending_of
 from shakeout.guard.errors import BadReplyError, RetryExhaustedError
 from shakeout.guard.history import DENIED, INTERRUPTED, Result, Step, find_gaps
+from shakeout.guard.hooks import require_hooks
 from shakeout.guard.outcomes import failure_text
 from shakeout.guard.replies import Call, Reply
 from shakeout.guard.state import InTool, Options, RunState, checked
@@ -54,7 +56,18 @@ __all__ = ["Guard"]
 _STOPS = (exceptions.RunCancelled, exceptions.UsageLimitExceeded, exceptions.UserError)
 _PAUSES = (ApprovalRequired, CallDeferred, exceptions.SkipToolExecution)
 # Test models, for one, never say why they stopped.
-_ALWAYS_SAY_WHY = ("pydantic_ai.models.openai", "pydantic_ai.models.anthropic")
+_ALWAYS_SAY_WHY = ("pydantic_ai.models.anthropic",)
+# Compatible vendors use these classes, and some give no reason for a whole reply.
+_SAY_WHY_IN_STREAMS = (*_ALWAYS_SAY_WHY, "pydantic_ai.models.openai", "pydantic_ai.models.google")
+
+require_hooks(
+    "pydantic-ai-slim",
+    "2.82",
+    {
+        AbstractCapability: """for_run get_wrapper_model before_node_run before_model_request
+        on_model_request_error on_tool_validate_error wrap_tool_execute after_node_run after_run"""
+    },
+)
 
 
 class Guard(AbstractCapability[Any]):
@@ -229,7 +242,7 @@ class _GuardedModel(WrapperModel):
 
     def _check(self, attempt: OpenAttempt, model: Model) -> None:
         response: ModelResponse = attempt.output
-        reply = Reply("pause_turn" if response.state == "suspended" else _finish(response, model))
+        reply = Reply(_finish(response, model, attempt.is_stream))
         details = response.provider_details or {}
         # The framework calls a refusal a content filter.
         if details.get("refusal") or details.get("finish_reason") == "refusal":
@@ -249,15 +262,17 @@ class _GuardedModel(WrapperModel):
         return cast(ModelResponse, call.output)
 
 
-def _finish(response: ModelResponse, model: Model) -> str | None:
-    if response.state == "incomplete":
-        return None
-    details = response.provider_details or {}
+def _finish(response: ModelResponse, model: Model, is_stream: bool) -> str | None:
+    if response.state != "complete":
+        return "pause_turn" if response.state == "suspended" else None
+    # The framework has fewer words than the providers, and none for an ending that is new to it.
+    if said := str((response.provider_details or {}).get("finish_reason") or ""):
+        return said if ending_of(said) else response.finish_reason or said
     while isinstance(model, WrapperModel):
         model = model.wrapped
-    if any(kind.__module__.startswith(_ALWAYS_SAY_WHY) for kind in type(model).__mro__):
-        said = details.get("finish_reason") or details.get("refusal")
-        return (response.finish_reason or str(said)) if said else None
+    strict = _SAY_WHY_IN_STREAMS if is_stream else _ALWAYS_SAY_WHY
+    if any(kind.__module__.startswith(strict) for kind in type(model).__mro__):
+        return "content_filter" if response.finish_reason == "content_filter" else None
     return response.finish_reason or "stop"
 
 

@@ -6,13 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shakeout.guard.arguments import Offer
+from shakeout.guard.classifier import fields_of
+from shakeout.guard.endings import ending_of
 from shakeout.guard.errors import BadReplyError
-
-_AT_LIMIT = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
-_FILTERED = {"content_filter", "safety", "recitation", "prohibited_content", "blocklist"}
-_BROKEN = {"error", "failed", "incomplete", "cancelled", "malformed_function_call"}
-# The provider carries on by itself, or when asked to.
-_SUSPENDED = {"pause_turn", "queued", "in_progress", "compaction"}
 
 
 @dataclass(slots=True)
@@ -32,6 +28,15 @@ class Reply:
     id: str = ""  # where a later request may continue from it
 
 
+def failure(error: object) -> BadReplyError:
+    """For an error that a provider reports inside a reply. Its code says whether to ask again."""
+    fields = fields_of(error) or {}
+    fields = fields_of(fields.get("error")) or fields
+    code = fields.get("code") or fields.get("type")
+    message = f"the reply failed: {fields.get('message') or code or error}"
+    return BadReplyError("unfinished", message, code=code if isinstance(code, str) else None)
+
+
 def check(reply: Reply, tolerated: Collection[str] = (), offer: Offer | None = None) -> None:
     """`offer` is for a caller that has no framework to hold the calls against their tools."""
     for error in _flaws(reply, offer):
@@ -40,23 +45,28 @@ def check(reply: Reply, tolerated: Collection[str] = (), offer: Offer | None = N
 
 
 def _flaws(reply: Reply, offer: Offer | None) -> Iterator[BadReplyError]:
-    finish = (reply.finish or "").lower()
-    if finish in _SUSPENDED:
+    finish = str(reply.finish or "")
+    ending = ending_of(finish)
+    if ending == "suspended":
         return
-    is_refused = bool(reply.refusal) or finish == "refusal"
+    is_refused = bool(reply.refusal) or ending == "refused"
     if not finish:
         yield BadReplyError("unfinished", "the reply ended without a finish reason")
-    elif finish in _BROKEN:
-        yield BadReplyError("unfinished", f"the reply ended as `{finish}`")
-    elif finish in _FILTERED:
+    elif ending is None:
+        message = f"the reply ended as `{finish}`, which is not known to mean that it finished"
+        yield BadReplyError("unfinished", message)
+    elif ending == "unfinished":
+        yield BadReplyError("unfinished", f"the reply ended as `{finish.lower()}`")
+    elif ending == "filtered":
         yield BadReplyError("filtered", "the provider's content filter stopped the reply")
     elif is_refused:
         words = (reply.refusal or reply.text).strip()
         yield BadReplyError("refused", f"the model refused: {words or 'it gave no reason'}")
-    if finish in _AT_LIMIT:
+    if ending == "token-limit":
         yield BadReplyError("token-limit", "the reply stopped at the token limit")
-        if reply.calls:  # some providers close the JSON of a call that they cut short
-            yield BadReplyError("bad-arguments", f"the call to {reply.calls[-1].name} is cut short")
+    # Some providers close the JSON of a call that they cut short.
+    if reply.calls and ending not in ("finished", None):
+        yield BadReplyError("bad-arguments", f"the call to {reply.calls[-1].name} is cut short")
     if not (reply.calls or reply.has_more or reply.text.strip() or is_refused):
         yield BadReplyError("empty", "the reply holds no text and no tool call")
     for index, call in enumerate(reply.calls):

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar, Unpack
 from shakeout.base.errors import suggest
 from shakeout.guard.arguments import check_annotations
 from shakeout.guard.attempts import OpenAttempt
-from shakeout.guard.classifier import reason_of
+from shakeout.guard.classifier import Failed, reason_of
 from shakeout.guard.database import Database, Location
 from shakeout.guard.errors import BadReplyError, RunCancelledError
 from shakeout.guard.history import INTERRUPTED, Format, read_call, result_item
@@ -173,7 +173,7 @@ class Run:
             raise ValueError("a submission needs `toolCallId`, and `result` or `error`")
         if error is None or ("result" in submitted and not error):
             return self._state.settle(call_id, submitted["result"])
-        return self._state.settle(call_id, {"success": False, "error": reason_of(error)})
+        return self._state.settle(call_id, Failed(reason_of(error)))
 
     def waive(self, tool: str, why: str, *, target: object = None) -> None:
         """Let the tool's present failures go. `tracker.waivers` keeps the record."""
@@ -226,7 +226,7 @@ class _ToolCall(InTool):
             self.result = error
             return True
         if error is not None:  # the run may go on, as after `asyncio.wait_for`
-            self.result = {"success": False, "error": INTERRUPTED}
+            self.result = Failed(INTERRUPTED)
             self.settle()
         return False
 

@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from shakeout.guard.errors import BadReplyError
+from shakeout.guard.classifier import fields_of
 from shakeout.guard.history import field, read_call
-from shakeout.guard.replies import Call, Reply
+from shakeout.guard.replies import Call, Reply, failure
 
 # Reasoning alone answers nothing.
 _THOUGHTS = ("reasoning", "thinking", "redacted_thinking")
@@ -43,7 +43,12 @@ class Chat(Reader):
         return [self._choices[index] for index in sorted(self._choices, reverse=True)]
 
     def whole(self, response: Any) -> None:
+        # Gateways report an error with the status 200, and no choices.
+        if problem := (fields_of(response) or {}).get("error"):
+            raise failure(problem)
         self.chunk(response)
+        for reply in self._choices.values():  # some compatible vendors never say why
+            reply.finish = reply.finish or "stop"
 
     def chunk(self, chunk: Any) -> str:
         added = ""
@@ -100,7 +105,7 @@ class Responses(Reader):
 
     def whole(self, response: Any) -> None:
         if problem := field(response, "error"):
-            raise BadReplyError("unfinished", f"the reply failed: {field(problem, 'message')}")
+            raise failure(problem)
         why = field(field(response, "incomplete_details"), "reason")
         self.items(field(response, "output") or self._done, why or field(response, "status"))
 
@@ -132,7 +137,7 @@ class Responses(Reader):
             if kind != "response.completed" and self.reply.finish == "completed":
                 self.reply.finish = kind.removeprefix("response.")
         elif kind in ("error", "response.error"):
-            raise BadReplyError("unfinished", f"the reply failed: {field(chunk, 'message')}")
+            raise failure(chunk)
         return ""
 
 

@@ -12,7 +12,14 @@ from typing import Any, Literal, TypedDict, TypeVar, get_args
 from shakeout.base.errors import suggest
 from shakeout.guard.arguments import Offer
 from shakeout.guard.attempts import Event, ModelCall, Observer, OpenAttempt
-from shakeout.guard.classifier import failure_reason, fields_of, is_denied, reason_of
+from shakeout.guard.classifier import (
+    Failed,
+    FailedIf,
+    failure_reason,
+    fields_of,
+    is_denied,
+    reason_of,
+)
 from shakeout.guard.database import Database
 from shakeout.guard.errors import GuardError, RunCancelledError, RunFailedError, WillRetryError
 from shakeout.guard.hints import retry_after
@@ -45,6 +52,7 @@ class Options(TypedDict, total=False):
     fallbacks: Fallbacks
     targets: Targets
     json_text: bool
+    failed_if: Mapping[str, FailedIf]
 
 
 def checked(options: Options) -> Options:
@@ -59,6 +67,12 @@ def checked(options: Options) -> Options:
     if not isinstance(options.get("failover"), Failover | None):
         raise TypeError("`failover` must be a Failover, as in Failover([another_model])")
     check_callbacks(observer=options.get("observer"))
+    if not isinstance(tests := options.get("failed_if", {}), Mapping):
+        raise TypeError(
+            '`failed_if` must name each tool, as in {"job_status": lambda result: False}'
+        )
+    for test in tests.values():
+        check_callbacks(failed_if=test)
     retry = options.get("retry", 0)
     return {**options, "retry": retry if isinstance(retry, Retry) else Retry(retry)}
 
@@ -67,6 +81,12 @@ def readable(result: object) -> object:
     """`result` as the classifier should see it, by the settings of the run under way."""
     run = current.get()
     return result if run is None else run.readable(result)
+
+
+def pass_on_verdict(result: object, reason: str | None) -> None:
+    """Has the run under way judge `result` as `@once` did, if its tool returns that very object."""
+    if (run := current.get()) is not None and reason != failure_reason(run.readable(result)):
+        run.verdicts[id(result)] = (result, reason)
 
 
 class InTool:
@@ -102,6 +122,7 @@ class RunState:
         self.rests: dict[object, tuple[Any, float]] = {}
         self.answer_tools: Collection[str] = ()
         self.thread_offers: dict[str, Offer] = {}  # by the id of the reply that ends each
+        self.verdicts: dict[int, tuple[object, str | None]] = {}  # by the id of a result
         self._tool_rests: dict[str, float] = {}  # when each tool's service may be asked again
         self._options, self._id, self._store = options, id, store
         self._expected: dict[str, dict[str, Any]] = {}
@@ -189,8 +210,13 @@ class RunState:
         last_calls = {}
         for call, result in unfinished_turns(steps, self.answer_tools):
             arguments, value = parsed_arguments(call.arguments) or {}, self._recalled(result)
-            if earlier.record(call.name, value, arguments) is not None:
-                target = earlier._target_of(call.name, arguments)
+            reason, target = (
+                self._reason(call.name, value),
+                earlier._target_of(call.name, arguments),
+            )
+            if reason is not None or not is_denied(value):
+                earlier._note(call.name, reason, target)
+            if reason is not None:
                 last_calls[call.name, target] = (call.id, call.name, arguments, value)
         known = {each.call_id for each in self.ledger}
         for failure in earlier.failures:
@@ -200,10 +226,12 @@ class RunState:
     def _recalled(self, result: Result) -> object:
         value = read_json(result.content)
         fields = fields_of(value) or {}
-        if fields.get("success") is False or is_denied(value):
+        if fields.get("success") is False:
+            return Failed(reason_of(value))
+        if is_denied(value):
             return value
         if result.is_error:
-            return {"success": False, "error": failure_reason(value) or reason_of(value)}
+            return Failed(reason_of(value))
         return self.readable(result.content)
 
     def readable(self, result: object) -> object:
@@ -211,7 +239,7 @@ class RunState:
 
     def record(self, call_id: str, tool: str, arguments: object, result: object) -> Outcome:
         """Settle a call that ran in this process."""
-        event = self._call_event(call_id, tool, arguments) | self._result_fields(result)
+        event = self._call_event(call_id, tool, arguments) | self._result_fields(tool, result)
         with self._lock:
             if "error" in event and (seconds := retry_after(event["detail"])):
                 until = time.monotonic() + seconds
@@ -235,7 +263,8 @@ class RunState:
                         if outcome.call_id == call_id:
                             return outcome
                     raise LookupError(f"this run is not expecting a result for `{call_id}`")
-                if self._append(self._expected[call_id] | self._result_fields(result)):
+                call = self._expected[call_id]
+                if self._append(call | self._result_fields(call["toolName"], result)):
                     outcome = self.ledger[-1]
                     break
         self.tell("tool-result", outcome)
@@ -254,7 +283,7 @@ class RunState:
             self.catch_up()
             self.raise_if_cancelled()
             for call_id in list(self._expected):
-                self.settle(call_id, {"success": False, "error": "its result never came"})
+                self.settle(call_id, Failed("its result never came"))
             failures, report = self.tracker.failures, self.tracker.report()
             self.set_status("failed" if failures else "completed")
         if failures:
@@ -297,9 +326,13 @@ class RunState:
             "target": self.tracker._target_of(tool, parsed or {}),
         }
 
-    def _result_fields(self, result: object) -> dict[str, Any]:
-        value = self.readable(result)
-        if (reason := failure_reason(value)) is not None:
+    def _reason(self, tool: str, value: object) -> str | None:
+        test = None if is_denied(value) else self._options.get("failed_if", {}).get(tool)
+        return failure_reason(value, failed_if=test)
+
+    def _result_fields(self, tool: str, result: object) -> dict[str, Any]:
+        value, verdict = self.readable(result), self.verdicts.pop(id(result), None)
+        if (reason := verdict[1] if verdict else self._reason(tool, value)) is not None:
             return {"type": "tool-result", "error": reason, "detail": value}
         return {"type": "tool-result", "result": result, "denied": is_denied(value)}
 
