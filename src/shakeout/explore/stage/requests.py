@@ -60,13 +60,16 @@ def key_among(values: Mapping[str, object], declared: str | None = None) -> str 
     return next((digest_of(str(each)) for each in keys), None)
 
 
-def was_accepted(response: HttpResponse) -> bool:
+def was_accepted(response: HttpResponse, *, is_read: bool = False) -> bool:
     if response.status >= 300:
         return response.status in (302, 303)  # how a form says that it went through
     try:
-        return failure_reason(json.loads(response.body)) is None
+        body = json.loads(response.body)
     except (ValueError, RecursionError):
         return True
+    if is_read and isinstance(body, dict):
+        body.pop("status", None)  # it is that of the thing which was read, such as a failed job
+    return failure_reason(body, acts=not is_read) is None
 
 
 def http_reply(response: HttpResponse, clean: Callable[[str], str]) -> ServiceReply:

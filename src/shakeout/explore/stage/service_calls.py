@@ -75,7 +75,8 @@ class ServiceCalls:
             response = self._honouring_keys(action, response)
         self._headers.note_reply(response)
         reply = requests.http_reply(response, self._trial.comparable)
-        self._recorder.complete(action, accepted=requests.was_accepted(response), reply=reply)
+        accepted = requests.was_accepted(response, is_read=self._trial.terms.is_read(action))
+        self._recorder.complete(action, accepted=accepted, reply=reply)
         return response
 
     def _honouring_keys(self, request: Action, response: HttpResponse) -> HttpResponse:
