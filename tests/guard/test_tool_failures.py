@@ -61,7 +61,7 @@ def mcp_result(is_error):
         (mcp_result(True), "Sold out"),
         (mcp_result(True).model_dump(by_alias=True), "Sold out"),
         *(({"error": "e", key: True}, None) for key in ("ok", "success")),
-        *(({"error": each}, None) for each in (" ", None, 5, True, {}, ["e"])),
+        *(({"error": each}, None) for each in (" ", None, 5, False, {}, [])),
         *(({key: 0}, None) for key in ("ok", "success")),
         *(({key: 1}, None) for key in ("aborted", "isError")),
         *((each, None) for each in (None, [{"ok": False}], '{"ok": false}', 0, False)),

@@ -1,5 +1,6 @@
 """Connecting, migrating, and turning the database's failures into one clear error."""
 
+import select
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -111,6 +112,7 @@ class Database:
             isolation_level="AUTOCOMMIT",
         )
         sa.event.listen(engine, "connect", lambda connection, _: connection.execute(settings))
+        sa.event.listen(engine, "checkout", _replace_if_closed)
         return engine
 
     def statement(self, sql: str) -> str:
@@ -183,6 +185,14 @@ class Database:
                 f" {HEAD}; upgrade it"
             )
         return None if found is None else str(found)
+
+
+def _replace_if_closed(connection: Any, *_: object) -> None:
+    """On an idle connection a server says only goodbye. Looking costs no round trip."""
+    news = select.poll()
+    news.register(connection.fileno(), select.POLLIN)
+    if news.poll(0):
+        raise sa.exc.InvalidatePoolError("the server closed this connection")
 
 
 # Changing the journal mode does not wait for a lock as other statements do.
