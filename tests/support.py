@@ -196,10 +196,10 @@ def blocks(page, kind=None):
 
 
 def shown_scenario(key):
-    """The one with this key, on the page about all that is not HTTP."""
-    shown = map(yaml.safe_load, blocks("docs/beyond-http.md", "yaml"))
-    (scenario,) = (each for each in shown if key in each)
-    return scenario
+    """The first with this key, on the pages about all that is not HTTP and about the user."""
+    pages = ("docs/beyond-http.md", "docs/user-side.md")
+    shown = (yaml.safe_load(each) for page in pages for each in blocks(page, "yaml"))
+    return next(each for each in shown if key in each)
 
 
 def require(program):

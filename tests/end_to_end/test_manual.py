@@ -75,8 +75,7 @@ def test_a_fault_and_an_oracle_can_be_added_as_contributing_says(project, tmp_pa
     fault, oracle = blocks("CONTRIBUTING.md", "python")
     shutil.copytree(ROOT / "src", tmp_path / "src")
     insert("faults/service.py", "SERVICE_FAULTS = (\n", f"{fault},")
-    insert("judge/oracles/waiting.py", "MOST_TURNS = 100\n", oracle)
-    insert("judge/oracles/__init__.py", "_ALL = (\n", 'Oracle("chatty", waiting.chatty, "Chatty"),')
+    (tmp_path / "src/shakeout/explore/judge/oracles/chatty.py").write_text(oracle)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "src"))
     project.broken("""
         def call(self, function):

@@ -70,6 +70,7 @@ class Stop:
 
     cause: Literal["no-timeout", "deadline", "storm", "bounded-wait", "unknown"]
     detail: str
+    was_kept_waiting: bool = False  # for an answer that Shakeout was holding back
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

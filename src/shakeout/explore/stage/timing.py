@@ -226,9 +226,9 @@ class TrialClock:
         held = next(iter(self._holds.values()), None)
         doing = f"waits for {held.what}" if held else "waits" if timer is None else "sleeps"
         if timer is None:
-            return Stop("no-timeout", f"the agent {doing} with no timeout")
+            return Stop("no-timeout", f"the agent {doing} with no timeout", bool(held))
         if self.now() + timer > self._limits.deadline_seconds:
-            return Stop("deadline", f"the agent {doing} past {self._deadline}")
+            return Stop("deadline", f"the agent {doing} past {self._deadline}", bool(held))
         return None
 
     def _judge_real_wait(self) -> Stop:

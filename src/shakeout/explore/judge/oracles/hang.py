@@ -23,6 +23,10 @@ ON_A_TOOL = Cause(
     "Give the call a deadline. If the tool can never block, list this finding under `accept`.",
     Remedy("a deadline around the tool", "deadline"),
 )
+AFTER_A_FAILURE = Cause(
+    "The agent waits on after its call has failed",
+    "Give the whole call a deadline: the client does not pass this failure on to its caller.",
+)
 OBEYS_ANY_WAIT = Cause(
     "The agent sleeps for as long as it is told",
     "Cap the Retry-After that you will wait for, and fail beyond it.",
@@ -35,9 +39,10 @@ def hang(run: Comparison) -> Iterator[Harm]:
     if stop is None or stop.cause not in ("no-timeout", "deadline"):
         return
     call = next(reversed(run.log.struck), None)
-    if isinstance(call, ToolRun):
-        is_held = call.accepted and not any(each.id > call.id for each in run.log.attempts)
-        if call.path in run.baseline.waiting_tools or not is_held:
+    if isinstance(call, Action) and stop.cause == "no-timeout" and not stop.was_kept_waiting:
+        yield Harm(AFTER_A_FAILURE, stop.detail, call)
+    elif isinstance(call, ToolRun):
+        if call.path in run.baseline.waiting_tools or not stop.was_kept_waiting:
             yield Harm(ON_A_TOOL, stop.detail, call)
     elif isinstance(call, Action):
         yield Harm(ON_A_SERVICE, stop.detail, call)

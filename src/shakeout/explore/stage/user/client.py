@@ -198,7 +198,11 @@ class Client(Driver):
         if trial.baseline is None or not trial.baseline.sites <= {each.site for each in attempts}:
             return True
         was_redelivered = any(isinstance(e, UserRequest) and e.role != "scripted" for e in attempts)
-        return was_redelivered or any({each.place: each.fault for each in attempts}.values())
+        return (
+            was_redelivered
+            or self._has_hung_up
+            or any({each.place: each.fault for each in attempts}.values())
+        )
 
     def _outcome(self, ended: Exit) -> Outcome:
         new, self._printed = self._replies[self._printed :], len(self._replies)
