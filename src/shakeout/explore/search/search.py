@@ -13,6 +13,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from shakeout.base.wording import listed
 from shakeout.explore.explain import troubles
 from shakeout.explore.explain.result import Cell, ExploreResult, Unknown
 from shakeout.explore.explain.story import Narrator, causes_of
@@ -170,6 +171,9 @@ class Search:
         requests = [each.turn.request for each in baseline.log.model_calls]
         offered = {n: None for r in requests for n in r.tools if n != script.answer_tool(r)}
         result.coverage = coverage.tool_states(baseline, list(offered))
+        if uncallable := sorted({name for each in requests for name in each.uncallable_tools}):
+            result.coverage |= dict.fromkeys(uncallable, "never-called")
+            self._lab.note(f"The stand-in model cannot call {listed(uncallable)}.")
         result.notes = [*coverage.assumed_keys(baseline), *coverage.limits_of_comparison(baseline)]
         if not baseline.required:
             busy = ["duplicate-effect"] if baseline.presumed else []
