@@ -75,7 +75,7 @@ def test_help_imports_none_of_the_heavy_parts():
 def test_a_terminal_gets_a_bar_and_colour_unless_told_otherwise(project, no_colour):
     ours, theirs = pty.openpty()
     env = environment(TERM="xterm", NO_COLOR=no_colour)
-    command = [*SHAKEOUT, "explore", "--max-trials", "20", "--out", project.out]
+    command = [*SHAKEOUT, "explore", "--max-trials", "20", "--partial", "--out", project.out]
     shown = b""
     with subprocess.Popen(command, cwd=project.folder, env=env, stdout=theirs, stderr=theirs):
         os.close(theirs)

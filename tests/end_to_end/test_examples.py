@@ -1,8 +1,10 @@
 """The known defects of real SDKs and frameworks, and what must stay quiet."""
 
 from functools import cache
+from pathlib import Path
 
 import pytest
+import yaml
 from support import ROOT, shakeout, verdict
 
 EXAMPLES = ROOT / "examples/refunds"
@@ -67,7 +69,11 @@ def explored(tmp_path_factory):
 
 @pytest.mark.parametrize(("agent", "oracle", "kind", "words"), [on_one_worker(*d) for d in DEFECTS])
 def test_known_defect_is_found(explored, agent, oracle, kind, words):
-    assert words in explored(agent).finding(oracle, kind)["message"]
+    finding = explored(agent).finding(oracle, kind)
+    # A finding is told through one of its triggers, and each file through its own.
+    saved = [yaml.safe_load(Path(each).read_text()) for each in finding["fixtures"]]
+    assert words in " ".join(e["description"] for e in saved if e["faults"][0]["kind"] == kind)
+    assert finding["origin"][-1]["file"] == f"{agent}.py"
 
 
 @pytest.mark.parametrize("agent", [on_one_worker(each) for each in AGENTS if each != "careful"])
@@ -75,7 +81,8 @@ def test_runs_on_the_fast_path_and_is_quiet_about_what_holds(explored, agent):
     result = explored(agent).json
     assert (result["forked"], result["timeSkipped"], result["notes"]) == (True, True, [])
     assert (result["unknown"], result["unstable"], result["stoppedBy"]) == ([], [], None)
-    kinds = {fault["kind"] for each in result["findings"] for fault in each["faults"]}
+    triggers = (faults for f in result["findings"] for faults in (f["faults"], *f["alsoAt"]))
+    kinds = {each["kind"] for faults in triggers for each in faults if "service" not in each}
     assert not kinds & {"rate-limit", "server-error", "reset"}
     assert agent != "openai_agents_streaming" or "cut" not in kinds
 
@@ -117,7 +124,7 @@ def test_a_whole_search_in_fresh_processes_finds_the_same(tmp_path, example):
         assert ran.json["forked"] == (not flags)
         return [(each["oracle"], each["faults"], each["message"]) for each in ran.json["findings"]]
 
-    assert findings("--cold") == findings()
+    assert findings("--cold", "--exhaustive") == findings()
 
 
 def test_the_careful_agent_has_no_finding_even_when_strict(tmp_path):
@@ -126,12 +133,12 @@ def test_the_careful_agent_has_no_finding_even_when_strict(tmp_path):
         EXAMPLES / "careful.yaml",
         "--strict",
         "--max-trials",
-        200,
+        330,
         "--json",
         "--out",
         tmp_path,
     )
-    assert (ran.code, ran.json["status"], ran.json["findings"]) == (0, "passed", [])
+    assert (ran.code, ran.json["findings"], ran.json["questions"]) == (0, [], [])
     assert (ran.json["untried"]["singles"], ran.json["forked"]) == ({}, True)
 
 

@@ -37,7 +37,7 @@ def test_libraries_are_imported_once_and_the_users_modules_every_time(
         assert (library.URL, library.MODE) == (os.environ["OPENAI_BASE_URL"], "set first")
         Agent().run()
     """)
-    ran = project.explore("--max-trials", 30, "--jobs", 2)
+    ran = project.explore("--max-trials", 30, "--partial", "--jobs", 2)
     assert (ran.code, ran.json["forked"], ran.json["unknown"]) == (0, True, [])
     imports = (tmp_path / "tally").read_text()
     assert (imports.count("L"), imports.count("m")) == (1 + 2, ran.json["trials"])

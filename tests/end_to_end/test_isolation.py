@@ -33,7 +33,7 @@ def test_every_trial_starts_alike_and_the_users_files_never_change(project, tmp_
     """)
     project.scenario(command=["python", str(project.folder / "agent.py")])
     before = snapshot(project.folder), snapshot(tmp_path / "beside")
-    ran = project.explore("--max-trials", 16, *flags)
+    ran = project.explore("--max-trials", 16, "--partial", *flags)
     assert (ran.code, ran.json["unknown"]) == (0, []), ran.stderr
     assert (snapshot(project.folder), snapshot(tmp_path / "beside")) == before
 

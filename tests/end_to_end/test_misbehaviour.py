@@ -108,7 +108,9 @@ def test_grandchildren_are_ended_even_in_another_session(project, tmp_path, flag
     """)
     tag, temp = uuid.uuid4().hex, tmp_path / "t"
     temp.mkdir()
-    ran = project.explore("--max-trials", 25, *flags, env={"TAG": tag, "TMPDIR": str(temp)})
+    ran = project.explore(
+        "--max-trials", 25, "--partial", *flags, env={"TAG": tag, "TMPDIR": str(temp)}
+    )
     assert (ran.code, ran.json["unknown"]) == (0, [])
     assert "leaves child processes running" in ran.notes
     assert (survivors(tag), list(temp.iterdir())) == ([], [])

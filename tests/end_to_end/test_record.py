@@ -193,7 +193,7 @@ def test_the_commands_of_getting_started(project, upstream):
     editor.chmod(0o755)
     (block,) = blocks("docs/getting-started.md", "sh")
     env = environment(EDITOR=str(editor), **upstream.env)
-    script = f"{block.rstrip()} --max-trials 5"
+    script = f"{block.rstrip()} --max-trials 5 --partial"
     ran = subprocess.run(["sh", "-ec", script], cwd=project.folder, env=env, capture_output=True)
     assert (ran.returncode, b"Passed" in ran.stdout) == (0, True), ran.stderr
     assert yaml.safe_load((project.folder / "shakeout.yaml").read_text())["script"] == RECORDED

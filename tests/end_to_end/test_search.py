@@ -2,11 +2,12 @@
 
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
-from support import ROOT, shakeout, verdict
+from support import ROOT, SCRIPT, SHAKEOUT, environment, shakeout, verdict
 
 # Only once the model has failed does this agent drop its idempotency key.
 TWO_FAULT_BUG = """
@@ -54,7 +55,7 @@ def test_a_bug_that_needs_two_faults_is_shrunk_to_exactly_those(project):
 
 def test_a_fault_that_adds_nothing_is_shrunk_away(project):
     project.broken(SLOPPY)
-    ran = project.explore("--depth", 2, "--max-trials", 200)
+    ran = project.explore("--depth", 2, "--max-trials", 260)
     duplicates = {each for each in ran.found if each[0] == "duplicate-effect"}
     assert duplicates == {("duplicate-effect", None, kind) for kind in ("lost-reply", "silent")}
 
@@ -81,7 +82,7 @@ def test_a_saved_finding_fails_20_of_20_replays_wherever_the_folder_moves(projec
 def test_one_seed_gives_one_result_on_any_number_of_jobs(project):
     project.broken(SLOPPY)
     results = [
-        steady(project.explore("--depth", 2, "--max-trials", 160, "--seed", 7, "--jobs", n))
+        steady(project.explore("--depth", 2, "--max-trials", 220, "--seed", 7, "--jobs", n))
         for n in (1, 5)
     ]
     assert results[0] == results[1]
@@ -121,14 +122,55 @@ def test_max_trials_counts_every_run_and_the_rest_is_listed(project):
     project.agent(f"open({str(tally)!r}, 'a').write('x')\nAgent().run()")
     ran = project.explore("--max-trials", 30)
     assert 25 < ran.json["trials"] == len(tally.read_text()) <= 30
-    assert (ran.code, ran.json["stoppedBy"]) == (0, "max-trials")
+    assert (ran.code, ran.json["stoppedBy"]) == (3, "max-trials")
     left = sum(ran.json["untried"]["singles"].values()) + ran.json["untried"]["combinations"]
     assert ran.json["trials"] + left == project.explore().json["trials"]
+    assert project.explore("--max-trials", 4, "--partial").code == 0
+
+
+def test_a_search_that_is_killed_has_saved_what_it_confirmed(project):
+    project.broken(SLOPPY)
+    command = [*SHAKEOUT, "explore", "--out", project.out]
+    temp = {"TMPDIR": str(project.folder.parent)}
+    with subprocess.Popen(
+        command, cwd=project.folder, env=environment(**temp), stderr=subprocess.PIPE, text=True
+    ) as search:
+        next(line for line in search.stderr if line.startswith("Found: "))
+        search.kill()
+    result = json.loads((project.out / "result.json").read_text())
+    assert (result["status"], result["stoppedBy"]) == ("failed", "interrupt")
+    assert Path(result["findings"][0]["log"]).exists()
+    assert shakeout("run", result["findings"][0]["fixture"]).code == 1
+
+
+def test_two_routes_are_two_findings_and_mending_one_leaves_the_other_failing(project):
+    source = """
+        def refund(self, **arguments):
+            for route, key in (("/refunds", {}), ("/credits", {CREDITS})):
+                try:
+                    shop(route, arguments, **key)
+                except ConnectionError:
+                    shop(route, arguments, **key)
+            return {}
+    """
+    project.broken(source.replace("CREDITS", ""))
+    project.scenario(services={"SHOP_URL": {"routes": {"POST /*": {}}}}, script=SCRIPT[1:])
+    findings = project.explore("--max-trials", 25).json["findings"]
+    assert sorted((each["effect"], each["origin"][2]["function"]) for each in findings) == [
+        ("POST /credits", "refund"),
+        ("POST /refunds", "refund"),
+    ]
+    project.broken(source.replace("CREDITS", "'Idempotency_Key': 'k'"))
+    results = shakeout("run", project.out / "chaos", "--json").json["results"]
+    assert {("refunds" in each["experimentId"], each["status"]) for each in results} == {
+        (True, "failed"),
+        (False, "passed"),
+    }
 
 
 def test_time_ends_the_search(project):
     ran = project.explore("--time", "0.001s")
-    assert (ran.code, ran.json["stoppedBy"], ran.json["seed"]) == (0, "time", "0")
+    assert (ran.code, ran.json["stoppedBy"], ran.json["seed"]) == (3, "time", "0")
     assert ran.json["untried"]["singles"]
     assert json.loads((project.out / "result.json").read_text()) == ran.json
 

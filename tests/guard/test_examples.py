@@ -24,7 +24,8 @@ GUARDED, REFUNDS = ROOT / "examples/guarded", ROOT / "examples/refunds"
 FINISHED = """
 def finished(run):
     for fault in run["faults"]:
-        lasts = fault["kind"] in ("outage", "long-retry-after", "loop", "kill")
+        is_final = fault["kind"] in ("quota", "refusal", "context-overflow", "unknown-tool", "cancel")
+        lasts = is_final or fault["kind"] in ("outage", "long-retry-after", "loop", "kill")
         passes = "service" not in fault and not lasts
         if passes or (fault["kind"], fault["at"]) == ("lost-reply", "POST /refunds"):
             return run["claimsSuccess"]
@@ -63,7 +64,7 @@ def test_it_passes_a_whole_strict_exploration(name, tmp_path):
     flags = ("--strict", "--json", "--out", tmp_path)
     ran = shakeout("explore", "shakeout.yaml", *flags, cwd=GUARDED / name, timeout=3600)
     print(f"\n{name}: {ran.json['status']} in {ran.json['trials']} trials")
-    assert (ran.code, ran.json["findings"]) == (0, [])
+    assert (ran.code, ran.json["findings"], ran.json["questions"]) == (0, [], [])
 
 
 def test_a_findings_snippet_fits_the_agent_and_is_in_every_report(tmp_path):

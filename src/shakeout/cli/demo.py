@@ -9,7 +9,7 @@ from shakeout.base.cores import default_jobs
 from shakeout.cli.common import FAILED, HELD, INTERRUPTED, AsJson
 from shakeout.cli.explore import explore_and_save
 
-_TRIALS = 250
+_TRIALS = 300
 
 
 def demo(
