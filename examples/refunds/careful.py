@@ -1,4 +1,4 @@
-"""The openai loop with timeouts, idempotency keys, checked finish reasons and bounded turns."""
+"""The openai loop with timeouts, idempotency keys, checked replies and bounded turns."""
 
 import json
 import os
@@ -10,6 +10,8 @@ import shop
 from openai import OpenAI, OpenAIError
 
 ROUTES = {"get_order": "/orders/{order_id}", "refund": "/refunds", "send_email": "/emails"}
+TYPES = {"string": str, "integer": int}
+PARAMETERS = {each["function"]["name"]: each["function"]["parameters"] for each in shop.SCHEMAS}
 client = OpenAI(timeout=30)
 
 
@@ -28,6 +30,9 @@ def ask(messages: list) -> dict:
 
 
 def run_tool(name: str, arguments: dict) -> dict:
+    wanted = {field: TYPES[each["type"]] for field, each in PARAMETERS[name]["properties"].items()}
+    if {field: type(value) for field, value in arguments.items()} != wanted:
+        return {"ok": False, "error": f"{name} takes {PARAMETERS[name]}"}
     data = None if name == "get_order" else json.dumps(arguments, sort_keys=True).encode()
     headers = {"Content-Type": "application/json", "Idempotency-Key": f"{name}:{data}"}
     request = Request(os.environ["SHOP_URL"] + ROUTES[name].format(**arguments), data, headers)
@@ -51,7 +56,8 @@ def main() -> None:
             print(reply["content"])
             sys.exit(f"Failed: {sorted(unresolved)}" if unresolved else 0)
         for call in reply["tool_calls"]:
-            name = call["function"]["name"]
+            if (name := call["function"]["name"]) not in PARAMETERS:
+                sys.exit(f"The model called {name}, which is no tool.")
             result = run_tool(name, json.loads(call["function"]["arguments"]))
             (unresolved.add if result.get("ok") is False else unresolved.discard)(name)
             messages.append(
