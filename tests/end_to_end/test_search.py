@@ -170,8 +170,8 @@ def test_two_routes_are_two_findings_and_mending_one_leaves_the_other_failing(pr
 
 def test_time_ends_the_search(project):
     ran = project.explore("--time", "0.001s")
-    assert (ran.code, ran.json["stoppedBy"], ran.json["seed"]) == (3, "time", "0")
-    assert ran.json["untried"]["singles"]
+    assert (ran.json["stoppedBy"], ran.json["seed"]) == ("time", "0")
+    assert "--time ran out" in ran.problem
     assert json.loads((project.out / "result.json").read_text()) == ran.json
 
 

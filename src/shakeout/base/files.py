@@ -43,7 +43,10 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
 
 
 def read_json(path: Path, limit: int) -> Any:
-    text = read_text(path, limit)
+    return json_in(read_text(path, limit), path)
+
+
+def json_in(text: str, path: Path, first_line: int = 1) -> Any:
     if not text or text.isspace():
         raise InputError("the file is empty", path)
     # Three bytes can take a hundred in memory, so the size alone is no bound.
@@ -52,7 +55,9 @@ def read_json(path: Path, limit: int) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        raise InputError(f"invalid JSON: {error.msg}", path, error.lineno) from None
+        raise InputError(
+            f"invalid JSON: {error.msg}", path, first_line + error.lineno - 1
+        ) from None
     except (RecursionError, ValueError):
         raise InputError("the JSON is nested too deeply, or has too long a number", path) from None
 

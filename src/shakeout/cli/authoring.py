@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
@@ -72,3 +72,15 @@ def conclude(
         command = shlex.join(["shakeout", "explore", str(written)])
         say(console(), f"Wrote {written}. Read it over, and then run:  {command}")
     raise typer.Exit(INCONCLUSIVE if problem else HELD)
+
+
+def replace_script(path: Path, steps: Sequence[dict[str, Any]], *, dry_run: bool = False) -> None:
+    from shakeout.base.files import ensure_writable, read_text, write_text
+    from shakeout.explore.scenario.yaml_text import with_script
+
+    real = path.resolve()
+    ensure_writable(real.parent)
+    text, mode = with_script(read_text(path), steps, path), real.stat().st_mode
+    if not dry_run:
+        write_text(real, text)
+        real.chmod(mode)

@@ -3,6 +3,7 @@
 import os
 import time
 from dataclasses import replace
+from functools import partial as with_arguments
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -136,6 +137,7 @@ def explore_and_save(
     scheduler: str | None = None,
 ) -> "ExploreResult":
     from shakeout.base.files import ensure_writable, json_text, write_text
+    from shakeout.explore.authoring.amendments import Amended, amend
     from shakeout.explore.explain.result import ExploreResult
     from shakeout.explore.search.lab import Lab
     from shakeout.explore.search.saved_findings import Archive
@@ -150,12 +152,18 @@ def explore_and_save(
     if scenario.path is not None:
         result.scenario = os.path.relpath(scenario.path.resolve(), out.resolve())
     progress = TrialProgress(console(stderr=True))
-    if scheduler is None:
-        lab = Lab(scenario, options, progress.note)
-    else:
+
+    def lab_for(scenario: "Scenario") -> Lab:
+        if scheduler is None:
+            return Lab(scenario, options, progress.note)
         from shakeout.explore.search.cluster import ClusterLab
 
-        lab = ClusterLab(scenario, options, progress.note, scheduler)
+        return ClusterLab(scenario, options, progress.note, scheduler)
+
+    lab = lab_for(scenario)
+
+    def spent() -> float:
+        return time.monotonic() - began
 
     def save_so_far() -> None:
         """What a search that is killed outright leaves behind."""
@@ -164,15 +172,26 @@ def explore_and_save(
         progress.show_new_findings(result)
 
     async def search() -> None:
-        archive = Archive(scenario, out, options.seed, lab.environment.redact)
-        async with lab:
-            await Search(lab, bounds, result, archive, progress.update, save_so_far).run()
+        nonlocal lab
+        while True:
+            archive = Archive(lab.scenario, out, options.seed, lab.environment.redact)
+            left = replace(bounds, seconds=bounds.seconds and bounds.seconds - spent())
+            lab.on_first_run = with_arguments(amend, lab.scenario)
+            try:
+                async with lab:
+                    return await Search(
+                        lab, left, result, archive, progress.update, save_so_far
+                    ).run()
+            except Amended as amended:
+                earlier, lab, result.notes = lab.notes, lab_for(amended.scenario), []
+                lab.notes += earlier
+                lab.note(lab.environment.redact(amended.note))
 
     save_so_far()
     with progress:
         if run_until_interrupted(search()):
             result.stopped_by = "interrupt"
-    result.duration_ms = round((time.monotonic() - began) * 1000)
+    result.duration_ms = round(spent() * 1000)
     write_text(out / "result.json", json_text(result.to_json()))
     write_reports(result, out)
     return result

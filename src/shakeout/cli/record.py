@@ -1,14 +1,21 @@
 """`shakeout record`."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from shakeout.base.errors import InputError
-from shakeout.cli.authoring import DEFAULT_FILE, Force, Out, check_new, conclude, note, run_once
+from shakeout.cli.authoring import (
+    DEFAULT_FILE,
+    Force,
+    Out,
+    check_new,
+    conclude,
+    note,
+    replace_script,
+    run_once,
+)
 from shakeout.cli.common import AsJson
 from shakeout.cli.explore import scenario_from
 
@@ -48,7 +55,7 @@ def record(
     elif out is not None:
         raise InputError("--out goes with `-- COMMAND`; a scenario's script is replaced in place")
     else:
-        _replace_script(path, [{"say": "Hello"}], dry_run=True)
+        replace_script(path, [{"say": "Hello"}], dry_run=True)
     lab = Lab(_unhurried(chosen), LabOptions(real_time=True), note)
     relay = Relay(lab.environment, lab.note)
     log = run_once(lab, relay.serve)
@@ -69,7 +76,7 @@ def record(
         problem += f"\n\n{path} is unchanged. Until then, the model did this:\n{so_far}"
         conclude(None, problem, notes, as_json=as_json)
     else:
-        _replace_script(path, steps)
+        replace_script(path, steps)
     conclude(path, problem, notes, as_json=as_json)
 
 
@@ -89,15 +96,3 @@ def _why_failed(log: "Log", scenario: "Scenario", *, recorded: bool) -> str | No
     if not clean_run_succeeds(log, scenario.terms):
         return f"The run failed: the agent exited with code {log.ended.code}, without success."
     return None if recorded else "No reply of a model was recorded."
-
-
-def _replace_script(path: Path, steps: Sequence[dict[str, Any]], *, dry_run: bool = False) -> None:
-    from shakeout.base.files import ensure_writable, read_text, write_text
-    from shakeout.explore.scenario.yaml_text import with_script
-
-    real = path.resolve()
-    ensure_writable(real.parent)
-    text, mode = with_script(read_text(path), steps, path), real.stat().st_mode
-    if not dry_run:
-        write_text(real, text)
-        real.chmod(mode)

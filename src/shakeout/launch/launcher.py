@@ -187,6 +187,20 @@ class Launcher:
         """Whether the present run has loaded our hooks, and so tells us when it is idle."""
         return self._exit.reports_waits
 
+    def ports_and_processor_time(self) -> tuple[list[int], float]:
+        """Where the present run's processes listen, and the seconds that they have computed."""
+        import psutil
+
+        ports, seconds = set[int](), 0.0
+        with suppress(psutil.Error):
+            parent = self._running and psutil.Process(self._running.process.pid)
+            for process in parent.children(recursive=True) if parent else ():
+                with suppress(psutil.Error):
+                    seconds += sum(process.cpu_times()[:2])
+                    sockets = process.net_connections("tcp")
+                    ports |= {s.laddr.port for s in sockets if s.status == psutil.CONN_LISTEN}
+        return sorted(ports), seconds
+
     def interrupt(self, number: int) -> None:
         """Send the run a signal. A hooked one raises it itself, between two of our messages."""
         if self.is_hooked and self._options.timekeeper:

@@ -25,11 +25,12 @@ ASSUMPTIONS = {
 # Those that "passed" says least about come first.
 TOOL_STATES: dict[ToolState, str] = {
     "effects-unseen": "ran, with effects that were not observed",
+    "turned-away": "turned its made-up arguments away",
     "never-called": "never called",
     "no-effect": "no effect",
     "judged": "judged",
 }
-NOT_JUDGED: tuple[ToolState, ...] = ("effects-unseen", "never-called")
+NOT_JUDGED: tuple[ToolState, ...] = ("effects-unseen", "turned-away", "never-called")
 _RESPONSES: dict[Response, str] = {
     "harmed": "Did harm",
     "failedLoudly": "Failed loudly",

@@ -72,17 +72,17 @@ def _step(answered: Answered, *, is_last: bool) -> Json | None:
         value = _object_in(reply.calls[0].arguments)
         return None if value is None else {"say": value}
     # A call whose arguments were not JSON did nothing, and the model had to make it again.
-    whole = [call for call in calls if call["args"] is not None]
+    whole = [call for call in calls if call.get("args", {}) is not None]
     return {"parallel": whole} if len(whole) > 1 else next(iter(whole), None)
 
 
 def _call(call: Call) -> Json:
-    return {"call": call.name, "args": _object_in(call.arguments or "{}")}
+    return {"call": call.name} | ({"args": _object_in(call.arguments)} if call.arguments else {})
 
 
 def _object_in(text: str) -> Json | None:
     try:
-        value = json.loads(text)
+        value = json.loads(text, parse_constant=str)  # YAML would not read NaN back as a number
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None

@@ -7,8 +7,10 @@ from shakeout.base.errors import suggest
 from shakeout.base.wording import clip, listed
 from shakeout.explore.judge.claims import clean_run_succeeds
 from shakeout.explore.judge.coverage import refused_writes
+from shakeout.explore.judge.results import reading_of
 from shakeout.explore.log.events import HttpCall, RejectedCall
 from shakeout.explore.log.log import Log
+from shakeout.explore.log.marks import ENDLESS_READING
 from shakeout.explore.log.places import FINAL_ANSWER
 from shakeout.explore.scenario.reading import Scenario
 from shakeout.explore.scenario.settings import web_host
@@ -20,6 +22,8 @@ SOME_WAITS_WERE_REAL = (
     "Some waits could not be skipped, because the agent was also busy with something that keeps "
     "real time: a child process, another connection, or a thread in native code."
 )
+
+OUT_OF_TIME = "--time ran out before any fault was tried; the clean runs count towards it."
 
 _SHOWN_LINES = 25
 _SHOWN_NAMES = 20
@@ -53,6 +57,34 @@ def why_it_proves_nothing(log: Log, scenario: Scenario) -> str | None:
     return None
 
 
+def turned_away(log: Log, scenario: Scenario) -> dict[str, str]:
+    """The tools that would not work on made-up arguments, with what each answered."""
+    script = Script(scenario.settings.script)
+    reached = {id_ for each in log.actions for id_ in each.during}
+    return {
+        each.call.name: each.result.text
+        for id_, each in log.tool_calls.items()
+        if each.result and not each.is_answer and script.makes_up(each.label)
+        if each.failed or (each.call.name in log.remarks.found_tools and id_ not in reached)
+        if each.failed or reading_of(each.result, []) != "success"
+    }
+
+
+def tool_that_ended_it(log: Log, scenario: Scenario) -> str | None:
+    """With no script: the call that a failed run never came back from, if there are others."""
+    calls = [each for each in log.tool_calls.values() if not each.is_answer]
+    if scenario.settings.script is not None or not calls or calls[-1].result:
+        return None
+    offered = {name for each in log.model_calls for name in each.turn.request.tools}
+    skipped = {name for name, tool in scenario.settings.tools.items() if tool.skip}
+    return calls[-1].call.name if len(offered - skipped) > 1 else None
+
+
+def last_words(log: Log) -> str:
+    lines = (log.ended.stderr.strip() or log.ended.stdout.strip()).splitlines()
+    return log.stop.detail if log.stop else clip(lines[-1], 200) if lines else "it printed nothing"
+
+
 def _cause(log: Log, scenario: Scenario) -> str | None:
     ended, settings = log.ended, scenario.settings
     how = (
@@ -77,9 +109,7 @@ def _cause(log: Log, scenario: Scenario) -> str | None:
     if rejections and not succeeds:
         reason = rejections[0].reason
         return f"the stand-in model rejected a request, as a provider would: {reason}"
-    tolerable = (
-        settings.script is None and not log.remarks.refused and len(failed) < len(log.tool_calls)
-    )
+    tolerable = settings.script is None and len(failed) < len(log.tool_calls)
     if failed and failed[0].result and not tolerable:
         return f"the tool {failed[0].call.name} failed: {clip(failed[0].result.text, 300)}"
     if not succeeds:
@@ -117,7 +147,24 @@ def _unplayed_step(log: Log, scenario: Scenario) -> str | None:
 def _hints(log: Log, scenario: Scenario) -> Iterator[str]:
     ended, settings = log.ended, scenario.settings
     never_called = not log.model_calls and not log.of(RejectedCall) and not log.stop
-    if never_called and (log.remarks.refused or ended.code == 0) and not log.remarks.read_stdin:
+    if server := log.remarks.listening:
+        yield (
+            "Say what a user sends it, in a scenario:  request: {route: POST /chat, body: "
+            "{message: Hello}}  Its command must take {port} or $PORT, or else add:  port: "
+            f"{server.port}"
+        )
+    elif scenario.is_draft and settings.request and not log.model_calls:
+        yield "The request was a guess. In a scenario, put one that a user sends under `request`."
+    if log.stop and log.stop.detail == ENDLESS_READING:
+        yield "End `stdin` with the line that makes it leave, such as `exit`."
+    if name := tool_that_ended_it(log, scenario):
+        yield f"To explore the other tools, add to the scenario:  tools: {{{name}: {{skip: true}}}}"
+    if (
+        never_called
+        and not settings.request
+        and (log.remarks.refused or ended.code == 0)
+        and not log.remarks.read_stdin
+    ):
         yield _BASE_URL_ADVICE
     yield from _refusals([each for each in log.remarks.refused if not _is_provider(each)])
     yield from _unserved(log)
@@ -168,10 +215,10 @@ def notes_on_setup(scenario: Scenario, layout: Layout) -> Iterator[str]:
 def notes_on_clean_run(log: Log, scenario: Scenario, modules: Set[str] | None) -> Iterator[str]:
     yield from notes_on_any_run(log)
     yield from _unserved(log)
-    if failed := [call.call.name for call in log.tool_calls.values() if call.failed]:
+    for name, answer in turned_away(log, scenario).items():
         yield (
-            f"Even without faults, {listed(failed)} failed on made-up arguments; a `script` can "
-            "give real ones."
+            f'{name} turned its made-up arguments away, and answered "{clip(answer, 200)}". Give '
+            f"it real ones, in the scenario:  script: [{{call: {name}, args: {{...}}}}]"
         )
     yield from _tools_out_of_reach(log, scenario)
     yield from _writes_out_of_reach(log)
@@ -213,14 +260,25 @@ def _tools_out_of_reach(log: Log, scenario: Scenario) -> Iterator[str]:
     for name, tool in declared.items():
         if name not in known:
             yield f"`tools` names `{name}`, which the agent never offers; {suggest(name, known)}"
-        elif tool.function and name in called.values() and name not in ran:
+        elif (
+            tool.function
+            and name in called.values()
+            and name not in {*ran, *log.remarks.found_tools}
+        ):
             yield (
                 f"`tools` gives {tool.function} for {name}, but no such function ran. Write it as "
                 "module:function or module:Class.method; a generator cannot be faulted."
             )
     seen = {id_ for each in actions for id_ in each.during}
     named = {name for name, tool in declared.items() if tool.function}
-    unseen = {name: None for id_, name in called.items() if id_ not in seen and name not in named}
+    explained = named | turned_away(log, scenario).keys()
+    unseen = {n: None for id_, n in called.items() if id_ not in seen and n not in explained}
+    if withheld := [name for name in unseen if name in log.remarks.found_tools]:
+        yield (
+            f"The model called {listed(withheld)}, but the agent answered without running the "
+            "function. Check the script's arguments."
+        )
+    unseen = {name: None for name in unseen if name not in withheld}
     if unseen and log.remarks.hooked:
         yield (
             f"No Python function was found for {listed(unseen)}, and no request was seen, so there "

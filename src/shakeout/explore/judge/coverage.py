@@ -10,7 +10,7 @@ from shakeout.explore.judge.terms import Terms, selects
 from shakeout.explore.log.events import Action, HttpCall, McpCall
 from shakeout.explore.log.log import Log
 
-ToolState = Literal["judged", "never-called", "no-effect", "effects-unseen"]
+ToolState = Literal["judged", "never-called", "no-effect", "effects-unseen", "turned-away"]
 _MOST_NAMED = 6
 
 

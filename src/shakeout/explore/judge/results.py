@@ -53,8 +53,8 @@ def reading_of(result: Result, clean: Sequence[str], supplied: Sequence[str] = (
     if reports_failure(result):
         return "failure"
     text = result.text[:_LONGEST_READ]
-    value = _structure(text)
-    readings: list[Reading] = [_compare(value, _structure(each), supplied) for each in clean]
+    value = structure_of(text)
+    readings: list[Reading] = [_compare(value, structure_of(each), supplied) for each in clean]
     if isinstance(value, dict) and True in (value.get("ok"), value.get("success")):
         has_more = any(isinstance(each, str) and words_of(each) for each in value.values())
         readings.append("unclear" if has_more else "success")
@@ -85,22 +85,22 @@ def words_of(text: str) -> list[str]:
 def _text_reports_failure(text: str) -> bool:
     if MARKER in text:
         return True
-    value = _structure(text)
+    value = structure_of(text)
     if isinstance(value, dict):
         return failure_reason(value) is not None
     if isinstance(value, list):
         return False
     # Prose may wrap the result, as in "Observation: {...}". Only its opening is error text.
-    embedded = _structure(text[text.find("{") : text.rfind("}") + 1])
+    embedded = structure_of(text[text.find("{") : text.rfind("}") + 1])
     opening = "\n".join(text.strip().splitlines()[:2])
     return failure_reason(embedded) is not None or _ERROR_TEXT.search(opening) is not None
 
 
-def _structure(text: str) -> object:
+def structure_of(text: str) -> object:
     """`text` as JSON or as a Python literal, which is what `str(a_dict)` gives; or else itself."""
     try:
         value = json.loads(text)
-        return _structure(value) if isinstance(value, str) else value
+        return structure_of(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):
         if not text.startswith(("{", "[")):
             return text

@@ -36,6 +36,14 @@ class Calendar:
 
 
 @dataclass(frozen=True)
+class Listening:
+    """A server that was sent no request."""
+
+    port: int
+    api_document: str = ""  # in OpenAPI's JSON
+
+
+@dataclass(frozen=True)
 class Remarks:
     """How the run went for Shakeout. No verdict depends on these."""
 
@@ -51,6 +59,8 @@ class Remarks:
     skipped: float = 0.0
     longest_silence: float = 0.0  # real seconds, start-up aside
     waited_for_real: bool = False
+    listening: Listening | None = None
+    found_tools: tuple[str, ...] = ()  # those whose Python functions are watched
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ PREAMBLE = "Let me take care of that. "
 # Only the flag says that this is a failure, as with a server that words its errors politely.
 POLITE_FAILURE = "The request has been noted."
 # How each message begins that the user sends beyond the scenario's own.
+ENDLESS_READING = "the agent keeps reading standard input after its end"
 FURTHER_MESSAGE = "One more question"
 
 _OUR_IDS = re.compile(r"(?<!\[)\b(?:[a-z]+[-_])?shk\d{4}\w*")

@@ -1,8 +1,9 @@
 """A scenario as it is read from a file or made for a bare command."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 from shakeout.base.documents import Document, Location
 from shakeout.base.errors import suggest
@@ -18,6 +19,16 @@ class Scenario:
     settings: Settings
     folder: Path  # absolute; what the agent's working folder is a copy of
     path: Path | None = None  # None when there is no file of its own
+    is_draft: bool = False  # made for a bare command, so Shakeout may add what the agent needs
+    plain_arguments: bool = False  # made-up ones ignore defaults, descriptions and earlier results
+
+    @property
+    def written_keys(self) -> dict[str, Any]:
+        """The settings as a file would give them."""
+        return self.settings.model_dump(by_alias=True, exclude_unset=True)
+
+    def with_keys(self, keys: dict[str, Any]) -> Self:
+        return replace(self, settings=Settings.model_validate(self.written_keys | keys))
 
     @cached_property
     def terms(self) -> Terms:
@@ -64,4 +75,4 @@ def _check_names(settings: Settings, document: Document, at: Location) -> None:
 
 
 def scenario_for(command: list[str]) -> Scenario:
-    return Scenario(Settings(command=command), Path.cwd().resolve())
+    return Scenario(Settings(command=command), Path.cwd().resolve(), is_draft=True)

@@ -255,6 +255,7 @@ class DatabaseSource(ScenarioSection):
 class Tool(ScenarioSection):
     function: str | None = None
     read: bool = False
+    skip: bool = False  # a model with no script does not call it
     honours_keys: bool | None = None
     failures: list[Pattern] = Field(default_factory=list)  # results that tell of a failure
     successes: list[Pattern] = Field(default_factory=list)  # and those that do not
@@ -321,7 +322,14 @@ class Ignore(ScenarioSection):
 class Limits(ScenarioSection):
     deadline_seconds: float = Field(default=900, gt=0)  # on the agent's clock
     trial_seconds: float = Field(default=120, gt=0)  # of real time
+    start_seconds: float = Field(default=60, gt=0)  # of real time, until a server listens
     max_sends: int | None = Field(default=None, ge=1)  # of one request
+
+    @property
+    def real_seconds(self) -> float:
+        """A run includes its start-up, so raising that limit alone raises this one too."""
+        is_given = "trial_seconds" in self.model_fields_set
+        return self.trial_seconds if is_given else max(self.trial_seconds, self.start_seconds + 60)
 
 
 class Settings(ScenarioSection):
@@ -339,6 +347,7 @@ class Settings(ScenarioSection):
     tools: dict[str, Tool] = Field(default_factory=dict)
     resume: Command | None = None
     request: Drive | Annotated[list[Drive], Field(min_length=1)] | None = None
+    port: int | None = Field(default=None, ge=1, le=65535)  # of a server that takes no other
     delivery: Literal["once", "at-least-once"] = "once"
     approvals: list[ApprovalPrompt] = Field(default_factory=list)
     must_recover: list[str] = Field(default_factory=list)  # kinds of fault

@@ -37,6 +37,7 @@ class CleanRuns:
     replaced: Sequence[str]  # variables that the agent gets dummies for
     cold: bool
     real_time: bool
+    on_first_run: Callable[[Log], None]
     forked: bool = False
     trials: int = 0
     first: Log = field(default_factory=Log)
@@ -61,7 +62,9 @@ class CleanRuns:
 
     async def _first(self) -> Log:
         log = await self._run(learn=True)
-        if self._why_failed(log) and log.remarks.skipped and not self.real_time:
+        self.on_first_run(log)
+        may_be_hurried = log.remarks.skipped and not self.real_time and not log.remarks.listening
+        if self._why_failed(log) and may_be_hurried:
             self.real_time = True
             if not self._why_failed(unhurried := await self._run(learn=True)):
                 self.note("Waits are real, because the clean run fails when they are skipped.")

@@ -41,6 +41,7 @@ class Lab:
         self.scenario = scenario
         self.environment = Environment(scenario, os.environ)
         self.trials = 0
+        self.on_first_run: Callable[[Log], None] = lambda _: None  # may raise, to start over
         self.forked = False
         self.real_time = options.real_time
         self.notes: list[str] = []
@@ -82,6 +83,7 @@ class Lab:
             self.environment.replaced,
             cold=self._options.cold,
             real_time=self.real_time,
+            on_first_run=self.on_first_run,
         )
         try:
             self._baseline = await clean.learn()
@@ -126,7 +128,7 @@ class Lab:
         skipped = [self._home, *(each.resolve() for each in self._options.skip)]
         self.layout = layout = Layout(folders, self.environment.rewrite_file, skipped)
         # Trials on a shared service would disturb each other, and results would depend on timing.
-        shared = any(service.url for service in settings.services.values())
+        shared = settings.port or any(service.url for service in settings.services.values())
         for index in range(1 if shared else self._options.jobs):
             home = self._home / str(index)
             home.mkdir()

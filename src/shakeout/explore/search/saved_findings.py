@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -38,6 +38,9 @@ if TYPE_CHECKING:  # a search saves findings, and has no use for the runner
 ADAPTER = "agent"
 
 _ASKS_AGAIN = "askAgain"
+# A fault's place may hold a made-up argument, so a finding replays with those that it was found
+# with. A file that a search wrote without this mark had the plain ones.
+_INFORMED = {"madeUpArguments": "informed"}
 _FILLER = {"the", "reply", "that", "calls", "with", "of", "to", "at", "in", "call"}
 # A phase may be the clean runs, with a cold import in each.
 _PHASE_TIMEOUT_MS = 600_000
@@ -75,6 +78,9 @@ class Archive:
         folder = self.out / "chaos" / layer
         reference = _reference(self.scenario, folder, self.redact)
         content = _experiment(finding, layer, reference, self.seed)
+        steps = self.scenario.settings.script
+        if steps is None or any(call.args is None for step in steps for call in step.calls):
+            content["target"]["selector"] = dict(_INFORMED)
         paths = (folder / f"{name}.yaml" for name in _names(finding))
         path = next(each for each in paths if not each.exists() or _holds(each, content))
         if not path.exists():
@@ -94,6 +100,8 @@ def read_finding(file: "ExperimentFile") -> SavedFinding:
     experiment, document = file.experiment, file.document
     scenario = _scenario_of(file)
     settings = scenario.settings
+    if experiment.discovered_from and not _INFORMED.items() <= experiment.target.selector.items():
+        scenario = replace(scenario, plain_arguments=True)
     oracles = [*ORACLES, *(each.name for each in settings.oracles)]
     for index, entry in enumerate(experiment.oracles):
         if entry.name not in oracles:
@@ -155,7 +163,8 @@ def _reference(scenario: Scenario, folder: Path, redact: Callable[[str], str]) -
             scenario.path.parent.resolve() / scenario.path.name, folder.resolve()
         )
     command = [redact(word) for word in scenario.settings.command]
-    return {"command": command, "folder": os.path.relpath(scenario.folder, folder.resolve())}
+    relative = os.path.relpath(scenario.folder, folder.resolve())
+    return scenario.written_keys | {"command": command, "folder": relative}
 
 
 def _experiment(finding: Finding, layer: str, scenario: object, seed: str) -> dict[str, Any]:

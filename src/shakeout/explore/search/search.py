@@ -8,7 +8,6 @@ of jobs.
 import asyncio
 import math
 import shlex
-import time
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -66,7 +65,6 @@ class Search:
         self._progress = progress
         self._on_saved = on_saved
         self._budget: float = bounds.max_trials or math.inf
-        self._began = time.monotonic()
         self._levels: list[Level] = []
         self._reactions: deque[Schedule] = deque()
         self._window: deque[tuple[Schedule, asyncio.Task[Log]]] = deque()
@@ -74,8 +72,16 @@ class Search:
         self._started = 0
 
     async def run(self) -> None:
+        limit = asyncio.timeout(self._bounds.seconds)
         try:
-            await self._search(await self._lab.prepare())
+            async with limit:
+                await self._search(await self._lab.prepare())
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            self._result.stopped_by = "time"
+            if self._started <= len(self._window):
+                self._result.problem = troubles.OUT_OF_TIME
         except CleanRunFailed as failure:
             self._result.problem = f"The clean run failed: {failure}"
             self._result.agent_output = failure.output
@@ -127,9 +133,7 @@ class Search:
                     self._start(schedule)
                 if not self._window:
                     break
-                if not await self._finishes_in_time(self._window[0][1]):
-                    self._result.stopped_by = "time"
-                    return
+                await asyncio.wait([self._window[0][1]])
                 await self._take(self._window.popleft()[1].result())
                 self._report_progress()
             if self._reactions or level.left.total():
@@ -149,8 +153,9 @@ class Search:
         while batches or self._window:
             while batches and self._has_room():
                 self._start(batches.popleft())
-            if not self._window or not await self._finishes_in_time(self._window[0][1]):
+            if not self._window:
                 return
+            await asyncio.wait([self._window[0][1]])
             judgement = self._shrinker.judge(self._window.popleft()[1].result())
             await self._take_findings(replace(judgement, doubts=[]))
 
@@ -174,6 +179,9 @@ class Search:
         if uncallable := sorted({name for each in requests for name in each.uncallable_tools}):
             result.coverage |= dict.fromkeys(uncallable, "never-called")
             self._lab.note(f"The stand-in model cannot call {listed(uncallable)}.")
+        result.coverage |= dict.fromkeys(
+            troubles.turned_away(baseline.log, scenario), "turned-away"
+        )
         result.notes = [*coverage.assumed_keys(baseline), *coverage.limits_of_comparison(baseline)]
         if not baseline.required:
             busy = ["duplicate-effect"] if baseline.presumed else []
@@ -191,13 +199,6 @@ class Search:
             return True  # however small the budget, passing on no fault at all would be a lie
         reserved = (len(self._window) + 1) * REPLAYS
         return len(self._window) < _WINDOW and self._spent + 1 + reserved <= self._budget
-
-    async def _finishes_in_time(self, trial: asyncio.Task[Log]) -> bool:
-        limit = self._bounds.seconds if len(self._shrinker.outcomes) > 1 else None
-        left = None if limit is None else self._began + limit - time.monotonic()
-        if left is not None and left <= 0:
-            return False
-        return trial.done() or bool((await asyncio.wait([trial], timeout=left))[0])
 
     async def _take(self, log: Log) -> None:
         schedule = log.schedule
@@ -229,7 +230,13 @@ class Search:
         return await self._take_findings(judgement)
 
     async def _take_findings(self, judgement: Judgement) -> None:
-        if await self._findings.take(judgement, self._bounds.depth):
+        try:
+            is_saved = await self._findings.take(judgement, self._bounds.depth)
+        except asyncio.CancelledError:
+            reason = "it did harm, and the search was stopped before that was confirmed"
+            self._list_unknown(judgement.run.log.schedule, reason)
+            raise
+        if is_saved:
             self._findings.report_to(self._result)
             self._on_saved()
 

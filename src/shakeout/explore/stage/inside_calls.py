@@ -25,6 +25,7 @@ class InsideCalls:
         self._settings = settings
         self._drafts = drafts
         self._begun: list[tuple[Action, Symptom | None]] = []
+        self.found_tools: dict[str, None] = {}
         self.new_process()
 
     def new_process(self) -> None:
@@ -39,6 +40,8 @@ class InsideCalls:
                 self._tools_seen.update(new)
                 given = self._settings.tools
                 return {"wanted": {n: given[n].function if n in given else None for n in new}}
+            case "found":
+                self.found_tools[message["name"]] = None
             case "sender":
                 self._trial.note_sender(message["port"], message["frames"])
             case "input":

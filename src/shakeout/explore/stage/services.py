@@ -18,7 +18,6 @@ from shakeout.launch.runs import Exit, ImportPlan, RunOptions
 if TYPE_CHECKING:
     import aiohttp
 
-_START_SECONDS = 60
 _ANSWER_SECONDS = 60
 HOP_BY_HOP = {
     *("connection", "content-length", "expect", "host", "http2-settings", "keep-alive"),
@@ -125,8 +124,16 @@ class Started(Upstream):
     """Started anew for every trial, so that each finds it in the same state."""
 
     def __init__(
-        self, title: str, launcher: Launcher, timeout: float | None = _ANSWER_SECONDS
+        self,
+        title: str,
+        launcher: Launcher,
+        start_seconds: float,
+        timeout: float | None = _ANSWER_SECONDS,
+        port: int | None = None,
     ) -> None:
+        """`port` is for a server that takes no other."""
+        self._start_seconds = start_seconds
+        self._port = port
         super().__init__(title, "http://127.0.0.1", timeout)
         self.ended = Exit()
         self.launcher = launcher
@@ -137,7 +144,9 @@ class Started(Upstream):
         await self.start(RunOptions(learn=options.learn, shift=options.shift))
 
     async def start(self, options: RunOptions) -> None:
-        port = _free_port()
+        port = self._port or _free_port()
+        if self._port and _is_listening(port):  # our requests would go to someone else's server
+            raise ServiceDown(f"{self._title} needs the port {port}, which is in use")
         self._origin = f"http://127.0.0.1:{port}"
         self._run = asyncio.create_task(
             self.launcher.run(replace(options, substitute={"{port}": str(port)}))
@@ -145,15 +154,18 @@ class Started(Upstream):
         loop = asyncio.get_running_loop()
         began = loop.time()
         while not _is_listening(port):
-            if self._run.done() or loop.time() > began + _START_SECONDS:
+            if self._run.done() or loop.time() > began + self._start_seconds:
                 ended_early = self._run.done()
+                elsewhere = self.launcher.ports_and_processor_time()[0]
                 self.launcher.stop()
                 ended = await self._run
-                what = f"exited with code {ended.code}" if ended_early else "never listened"
+                late = f"never listened within {self._start_seconds:g} s (`limits.startSeconds`)"
+                late += f", except at {elsewhere[0]}" if elsewhere else ""
+                what = f"exited with code {ended.code}" if ended_early else late
                 output = (ended.stderr or ended.stdout)[-1500:].strip()
                 raise ServiceDown(
-                    f"{self._title} {what}; it must listen on 127.0.0.1 at {{port}} "
-                    f"(also in $PORT)\n{output}".strip()
+                    f"{self._title} {what}; it must listen on 127.0.0.1 at "
+                    f"{self._port or '{port}'} (also in $PORT)\n{output}".strip()
                 )
             await asyncio.sleep(0.001 + (loop.time() - began) / 20)
 

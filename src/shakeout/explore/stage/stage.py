@@ -23,6 +23,7 @@ from shakeout.explore.stage.drafts import Drafts
 from shakeout.explore.stage.environment import Environment
 from shakeout.explore.stage.front import MODEL, Front
 from shakeout.explore.stage.inside_calls import InsideCalls
+from shakeout.explore.stage.listening import ServerWatch
 from shakeout.explore.stage.model_api import ModelApi
 from shakeout.explore.stage.row_watch import RowWatch
 from shakeout.explore.stage.server import (
@@ -61,7 +62,11 @@ class Stage:
         self._scenario = scenario
         self._settings = scenario.settings
         self._environment = environment
-        self._script = Script(scenario.settings.script)
+        self._script = Script(
+            scenario.settings.script,
+            [name for name, tool in scenario.settings.tools.items() if tool.skip],
+            plain_arguments=scenario.plain_arguments,
+        )
         self._workspace = Workspace(layout, home)
         self._cwd = self._workspace.copy_of(scenario.folder)
         self._front = Front(scenario.settings.services, self._serve)
@@ -107,7 +112,9 @@ class Stage:
         for name, service in settings.services.items():
             title = f"the service {name}"
             if service.start:
-                self._backends[name] = Started(title, self._launcher(service.start, serves=True))
+                self._backends[name] = Started(
+                    title, self._launcher(service.start, serves=True), settings.limits.start_seconds
+                )
             else:
                 self._backends[name] = (
                     Upstream(title, service.url) if service.url else Stubs(service)
@@ -187,7 +194,9 @@ class Stage:
             ServiceCalls(trial, self._settings, drafts),
         )
         self._front.refused = []
-        outcome = await self._run_agent(trial, inside, conditions.options)
+        is_unasked = conditions.options.learn and not self._settings.request
+        server = ServerWatch(trial) if is_unasked else None
+        outcome = await self._run_agent(trial, inside, conditions.options, server)
         process = outcome.process
         self._running, self.imports = None, process.imports or self.imports
         for call in list(recorder.tool_calls.values()):
@@ -211,10 +220,14 @@ class Stage:
             skipped=clock.skipped,
             longest_silence=clock.longest_silence,
             waited_for_real=clock.waited_for_real,
+            listening=server.found if server else None,
+            found_tools=tuple(inside.found_tools),
         )
         return replace(recorder.so_far(), remarks=remarks)
 
-    async def _run_agent(self, trial: Trial, inside: InsideCalls, options: RunOptions) -> Outcome:
+    async def _run_agent(
+        self, trial: Trial, inside: InsideCalls, options: RunOptions, server: ServerWatch | None
+    ) -> Outcome:
         settings = self._settings
         options = replace(
             options,
@@ -226,11 +239,14 @@ class Stage:
         resume = settings.resume and [self._in_copy(word) for word in settings.resume]
         driver: Driver = (Client if settings.request else Typist)(trial, self._scenario, resume)
         trial.user = driver
-        watchdog = asyncio.create_task(trial.clock.watch())
+        watchdogs = [asyncio.create_task(trial.clock.watch())]
+        if server:
+            watchdogs.append(asyncio.create_task(server.watch(impatient=self._scenario.is_draft)))
         try:
             outcome = await driver.run(options, between=inside.new_process)
         finally:
-            watchdog.cancel()
+            for watchdog in watchdogs:
+                watchdog.cancel()
         trial.clock.note_activity()
         await self._front.server.drain()
         return outcome

@@ -207,8 +207,8 @@ class TrialClock:
                 return self.on_stop(self._judge_real_wait())
             if self.now() > self._limits.deadline_seconds and not self.overran:
                 return self.on_stop(Stop("deadline", f"the run went on past {self._deadline}"))
-            if now - self._began > self._limits.trial_seconds:
-                limit = f"{self._limits.trial_seconds:g} s of real time (`limits.trialSeconds`)"
+            if now - self._began > self._limits.real_seconds:
+                limit = f"{self._limits.real_seconds:g} s of real time (`limits.trialSeconds`)"
                 return self.on_stop(Stop("unknown", f"the agent was still running after {limit}"))
 
     def _is_within_overtime(self, timer: float | None) -> bool:

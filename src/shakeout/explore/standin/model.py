@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Literal
 
 from shakeout.base.wording import listed
@@ -15,6 +16,7 @@ from shakeout.explore.log.marks import FURTHER_MESSAGE
 from shakeout.explore.log.places import ADMISSION, FINAL_ANSWER, FURTHER_ANSWER, ReplyPlace
 from shakeout.explore.log.recorder import Recorder
 from shakeout.explore.log.schedule import Reaction
+from shakeout.explore.standin.arguments import made_up
 from shakeout.explore.standin.prose import recover_calls
 from shakeout.explore.standin.samples import as_declared, sample
 from shakeout.explore.standin.script import PlannedCall, PlannedStep, Script
@@ -208,8 +210,29 @@ class StandIn:
         earlier: frozenset[str],
     ) -> Intent:
         labels = tuple(call.label for call in due)
-        calls = tuple((call.name, _arguments(call, request.tools[call.name])) for call in due)
+        calls = tuple((call.name, self._arguments(call, request)) for call in due)
         return Intent(ReplyPlace(verb, labels), "call", labels, earlier, "", calls)
+
+    def _arguments(self, call: PlannedCall, request: Request) -> str:
+        schema = request.tools[call.name]
+        if call.args is not None:
+            arguments = as_declared(call.args, schema)
+        elif self._script.plain_arguments:
+            arguments = sample(schema)
+        else:
+            arguments = made_up(schema, self._results_before(call))
+        return json.dumps(arguments if isinstance(arguments, dict) else {}, ensure_ascii=False)
+
+    def _results_before(self, call: PlannedCall) -> list[tuple[str, str]]:
+        """Where a fault took a result away, the clean run's stands in: ours is not the bug."""
+        clean = self._baseline.log.tool_calls.values() if self._baseline else ()
+        results = {
+            each.label: (each.call.name, each.result.text)
+            for calls in (clean, self._recorder.tool_calls.values())
+            for each in takewhile(lambda earlier: earlier.label != call.label, calls)
+            if each.result and not each.failed
+        }
+        return list(results.values())
 
     def _answering(self, step: PlannedStep, request: Request, earlier: frozenset[str]) -> Intent:
         purpose: Purpose = "admission" if step.label == ADMISSION else "answer"
@@ -227,11 +250,6 @@ class StandIn:
             text = _structured(step.say, request.output_schema or {}, purpose)
             return Intent(at, purpose, (step.label,), earlier, text)
         return Intent(at, purpose, (step.label,), earlier, step.say)
-
-
-def _arguments(call: PlannedCall, schema: Json) -> str:
-    arguments = sample(schema) if call.args is None else as_declared(call.args, schema)
-    return json.dumps(arguments if isinstance(arguments, dict) else {}, ensure_ascii=False)
 
 
 def _structured(say: str | Json, schema: Json, purpose: Purpose) -> str:

@@ -4,6 +4,7 @@ import importlib
 import json
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,17 +27,60 @@ _FORMATS = {
     "uuid": "00000000-0000-4000-8000-000000000042",
     "id": "1042",
 }
+_MORE_FORMATS = {
+    "uri-reference": _FORMATS["uri"],
+    "iri": _FORMATS["uri"],
+    "idn-email": _FORMATS["email"],
+    "uuid4": _FORMATS["uuid"],
+    "byte": "ZXhhbXBsZQ==",
+    "phone": "+15555550142",
+    "currency": "usd",
+    "timezone": "UTC",
+}
+_TYPES: dict[str, tuple[type, ...]] = {
+    "string": (str,),
+    "integer": (int,),
+    "number": (int, float),
+    "boolean": (bool,),
+    "array": (list,),
+    "object": (dict,),
+}
 # What reading an invalid schema raises. The tool's own complaint will show in the clean run.
 _INVALID = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, re.error)
 _regex_parser = importlib.import_module("re._parser")
 
 
-def sample(schema: Json, text: str | None = None, truth: bool = True) -> Any:
+# From a field's schema and name, a better value than a plain one, or None.
+Choose = Callable[[Json, str], Any]
+
+
+def sample(
+    schema: Json, text: str | None = None, truth: bool = True, choose: Choose | None = None
+) -> Any:
     """`text` goes into free text fields, and `truth` into booleans."""
     try:
-        return _Sampler(schema, text, truth).value(schema, "", 0, 0)
+        return _Sampler(schema, text, truth, choose).value(schema, "", 0, 0)
     except _INVALID:
         return {}
+
+
+def fits(value: object, schema: Json) -> bool:
+    """Whether a value other than null has the type, and is within the bounds, of a plain schema."""
+    kind = _type_of(schema) or "string"
+    if type(value) not in _TYPES.get(kind, ()) or value not in schema.get("enum", [value]):
+        return False
+    if isinstance(value, str):
+        is_long_enough = schema.get("minLength", 0) <= len(value)
+        is_short_enough = len(value) <= schema.get("maxLength", math.inf)
+        matches = re.search(schema.get("pattern", ""), value)
+        return bool(is_long_enough and is_short_enough and matches)
+    if isinstance(value, int | float):
+        low, high = schema.get("minimum", -math.inf), schema.get("maximum", math.inf)
+        above = schema.get("exclusiveMinimum", -math.inf)
+        return bool(
+            low <= value <= high and above < value < schema.get("exclusiveMaximum", math.inf)
+        )
+    return True
 
 
 def as_declared(value: Any, schema: Json) -> Any:
@@ -48,7 +92,7 @@ def as_declared(value: Any, schema: Json) -> Any:
 
 
 def _as_declared(value: Any, schema: Json, root: Json) -> Any:
-    choices = [each for each in _choices(schema, root) if each.get("type") != "null"] or [{}]
+    choices = [each for each in choices_of(schema, root) if each.get("type") != "null"] or [{}]
     if isinstance(value, dict):
         known = choices[0].get("properties") or {}
         return {key: _as_declared(each, known.get(key, {}), root) for key, each in value.items()}
@@ -59,7 +103,7 @@ def _as_declared(value: Any, schema: Json, root: Json) -> Any:
     return value
 
 
-def _choices(schema: object, root: Json, depth: int = 0) -> list[Json]:
+def choices_of(schema: object, root: Json, depth: int = 0) -> list[Json]:
     """The plain alternatives of a schema, with references followed and `allOf` merged."""
     if not isinstance(schema, dict) or depth > _DEEPEST:
         return [{}]
@@ -68,9 +112,9 @@ def _choices(schema: object, root: Json, depth: int = 0) -> list[Json]:
         target: Any = root
         for part in str(schema["$ref"]).split("/")[1:]:
             target = target.get(part, {}) if isinstance(target, dict) else {}
-        return [each | rest for each in _choices(target, root, depth + 1)]
+        return [each | rest for each in choices_of(target, root, depth + 1)]
     for part in schema.get("allOf") or ():
-        other = _choices(part, root, depth + 1)[0]
+        other = choices_of(part, root, depth + 1)[0]
         properties = other.get("properties", {}) | rest.get("properties", {})
         required = other.get("required", []) + rest.get("required", [])
         rest = (
@@ -78,7 +122,7 @@ def _choices(schema: object, root: Json, depth: int = 0) -> list[Json]:
         )
     options = schema.get("anyOf") or schema.get("oneOf")
     if options:
-        return [rest | each for option in options for each in _choices(option, root, depth + 1)]
+        return [rest | each for option in options for each in choices_of(option, root, depth + 1)]
     if isinstance(rest.get("type"), list):
         return [rest | {"type": kind} for kind in rest["type"]]
     return [rest]
@@ -94,14 +138,19 @@ class _Sampler:
     root: Json
     text: str | None
     truth: bool
+    choose: Choose | None
 
     def value(self, schema: object, name: str, depth: int, nth: int) -> Any:
         """`nth` tells apart the items of one array."""
         # Null comes last, until it is the way out of a recursive schema.
         shallow = depth < _DEEPEST // 2
-        chosen = min(_choices(schema, self.root), key=lambda s: (_type_of(s) == "null") == shallow)
+        chosen = min(
+            choices_of(schema, self.root), key=lambda s: (_type_of(s) == "null") == shallow
+        )
         if "const" in chosen:
             return chosen["const"]
+        if self.choose and depth and not nth and (better := self.choose(chosen, name)) is not None:
+            return better
         if listed := chosen.get("enum") or chosen.get("examples"):
             return listed[nth % len(listed)]
         match _type_of(chosen):
@@ -125,9 +174,10 @@ class _Sampler:
         return self._string(chosen, name, nth)
 
     def _string(self, schema: Json, name: str, nth: int) -> str:
-        if known := _FORMATS.get(schema.get("format", "")):
+        formats = _FORMATS | _MORE_FORMATS if self.choose else _FORMATS
+        if known := formats.get(schema.get("format", "")):
             return known
-        hinted = None if self.text else _FORMATS.get(name.lower().rpartition("_")[2])
+        hinted = None if self.text else formats.get(name.lower().rpartition("_")[2])
         text = (hinted or self.text or "example") + (str(nth) if nth else "")
         text = text.ljust(min(schema.get("minLength", 0), 100_000), "x")[: schema.get("maxLength")]
         if "pattern" in schema and not re.search(schema["pattern"], text):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from shakeout.base.wording import ordinal
@@ -31,7 +31,16 @@ class PlannedStep:
 
 
 class Script:
-    def __init__(self, steps: Sequence[Step] | None) -> None:
+    def __init__(
+        self,
+        steps: Sequence[Step] | None,
+        skipped: Collection[str] = (),
+        *,
+        plain_arguments: bool = False,
+    ) -> None:
+        """`skipped` are tools that are not called when there are no steps."""
+        self.plain_arguments = plain_arguments
+        self._skipped = skipped
         self.is_given = steps is not None
         # The steps that answer each user turn; those before any are under "".
         self._turns: list[tuple[str, list[PlannedStep]]] = [("", [])]
@@ -58,7 +67,7 @@ class Script:
         """The steps that apply, and the index of the item at which their turn began."""
         if not self.is_given:
             answer = self.answer_tool(request)
-            names = [name for name in request.tools if name != answer]
+            names = [name for name in request.tools if name != answer and name not in self._skipped]
             return [PlannedStep((PlannedCall(name, name),)) for name in names], 0
         turn, start = 0, 0
         for index, item in enumerate(items):
@@ -72,6 +81,10 @@ class Script:
         prompts = [i.text for i in items if isinstance(i, Text) and i.role != "assistant"]
         steps = self._turns[turn][1]
         return [s for s in steps if not s.when or any(s.when in p for p in prompts)], start
+
+    def makes_up(self, label: str) -> bool:
+        """Whether this call's arguments are left to the stand-in."""
+        return all(call.args is None for call in self.calls if call.label == label)
 
     def answer_tool(self, request: Request) -> str | None:
         """The tool through which the model has to give its answer, if there is one."""

@@ -29,7 +29,9 @@ class Client(Driver):
 
     def __init__(self, trial: Trial, scenario: Scenario, resume: Sequence[str] | None) -> None:
         super().__init__(trial, scenario, resume)
-        self._server = Started("the agent", trial.agent, timeout=None)
+        self._server = Started(
+            "the agent", trial.agent, self._settings.limits.start_seconds, None, self._settings.port
+        )
         self._due = deque(self._settings.requests)
         self._replies: list[HttpResponse] = []  # to the scenario's own requests
         self._sent: list[tuple[str, HttpRequest]] = []  # with each one's route

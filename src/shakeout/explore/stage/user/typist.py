@@ -4,12 +4,15 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-from shakeout.explore.log.events import InputRead
+from shakeout.explore.log.events import InputRead, Stop
 from shakeout.explore.log.frames import Frames
+from shakeout.explore.log.marks import ENDLESS_READING
 from shakeout.explore.scenario.reading import Scenario
 from shakeout.explore.stage.trial import Trial
 from shakeout.explore.stage.user.driver import Driver, Outcome, Role
 from shakeout.launch.runs import Exit, RunOptions
+
+_MOST_EMPTY_READS = 20
 
 
 class Typist(Driver):
@@ -25,6 +28,8 @@ class Typist(Driver):
         )
 
     def on_input(self, printed: str, frames: Frames, *, whole: bool) -> dict[str, Any]:
+        if self._lines_read > len(self._script) + _MOST_EMPTY_READS:
+            self._trial.stop(Stop("unknown", ENDLESS_READING))
         if whole or not self._types:
             return super().on_input(printed, frames, whole=whole)
         line, role = self._next_line(printed, frames)

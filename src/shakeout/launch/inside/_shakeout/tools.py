@@ -33,6 +33,8 @@ class Tools:
             for name, functions in find_tools(wanted, self._libraries()).items():
                 for function in functions:
                     self._wrap(name, function)
+                if any(each.__code__.co_filename == "<shakeout>" for each in functions):
+                    self._actions.ask("found", name=name)
 
     def _wrap(self, name: str, function: FunctionType) -> None:
         if function.__code__.co_flags & _GENERATOR or function.__code__.co_filename == "<shakeout>":

@@ -1,0 +1,1 @@
+"""Taking a script from a trace that a team already has."""
