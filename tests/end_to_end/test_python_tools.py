@@ -25,6 +25,8 @@ HOLDERS = {
     "async": "import asyncio\nasync def refund(**a): return {}\ninvoke = lambda a: asyncio.run(refund(**a))",
     "renamed by a decorator": "from langchain_core.tools import tool\n@tool('refund')\ndef pay_back(order_id: str, amount_cents: int):\n    'Pay.'\n    return {}\ninvoke = pay_back.invoke",
     "class": "class Payer:\n    name = 'refund'\n    def forward(self, **a): return {}\npayer = Payer()\ninvoke = lambda a: payer.forward(**a)",
+    "class in a table": "class Payer:\n    @staticmethod\n    def run(**a): return {}\nTABLE = {'refund': Payer}\ninvoke = lambda a: TABLE['refund'].run(**a)",
+    "class of that name": "class RefundTool:\n    @classmethod\n    def invoke(cls, **a): return {}\ninvoke = lambda a: RefundTool.invoke(**a)",
     "under the user's own retry": "import tenacity\n@tenacity.retry\ndef refund(**a): return {}\ninvoke = lambda a: refund(**a)",
 }
 

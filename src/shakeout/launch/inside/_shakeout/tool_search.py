@@ -13,6 +13,8 @@ from .imports import Libraries
 _FURTHEST = 8  # references from a framework's tool object to the function inside it
 _MOST_VISITED = 2_000
 _ENTRY_METHODS = ("forward", "_run", "_arun", "run", "execute", "call", "__call__")
+_OTHER_ENTRY_METHODS = ("invoke", "ainvoke", "arun", "run_async", "_execute", "handle", "apply")
+_NAME_ATTRIBUTES = ("name", "tool_name", "NAME", "TOOL_NAME")
 
 
 def find_tools(
@@ -58,7 +60,45 @@ def find_tools(
     for name, own in shorter:
         if not found[name] and own in held:
             found[name] = _nearest(held[own], is_users)
+    if missing := {name for name in missing if not found[name]}:
+        found |= _by_class(missing, everything, is_users)
     return found
+
+
+def _by_class(
+    names: set[str], everything: list[Any], is_users: Any
+) -> dict[str, list[FunctionType]]:
+    """Tools that are classes named after them, such as `AddCreditTool`, or that hold a schema."""
+    found: dict[str, list[FunctionType]] = {}
+    plain = {_plain_name(name): name for name in names}
+    for kind in everything:
+        if issubclass(type(kind), type) and (methods := [*filter(is_users, _entry_methods(kind))]):
+            schemas = (each for each in vars(kind).values() if type(each) is dict)
+            said = (_name_in(each) for each in (vars(kind), *schemas))
+            name = next((n for n in said if n in names), plain.get(_plain_name(kind.__name__)))
+            if name is not None:
+                found.setdefault(name, [_innermost(each, is_users) for each in methods])
+    return found
+
+
+def _plain_name(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower().removesuffix("tool")
+
+
+def _name_in(schema: Any) -> str | None:
+    inner = schema.get("function")
+    name = (inner if type(inner) is dict else schema).get("name")
+    return name if type(name) is str else None
+
+
+def _entry_methods(kind: type) -> list[object]:
+    """Only its own, since a base class's may serve every tool."""
+    own = vars(kind)
+    for names in (_ENTRY_METHODS, _OTHER_ENTRY_METHODS):
+        if methods := [own[each] for each in names if each in own]:
+            bound = (staticmethod, classmethod)
+            return [each.__func__ if type(each) in bound else each for each in methods]
+    return []
 
 
 def _is_called(function: FunctionType, given: str) -> bool:
@@ -73,16 +113,25 @@ def _is_called(function: FunctionType, given: str) -> bool:
 def _named_things(holder: Any, names: set[str]) -> Iterable[tuple[str, object]]:
     """Entries of a dict under one of the names, and objects whose `name` is one of them."""
     if type(holder) is dict:
-        return [(name, holder[name]) for name in names if callable(holder.get(name))]
+        held = ((name, holder[name]) for name in names if name in holder)
+        return [(name, start) for name, each in held if (start := _way_into(each))]
     if type(holder).__module__ != "builtins":
         # Not getattr(), which would run the `__getattr__` of lazy proxies.
         with contextlib.suppress(Exception):
             own = object.__getattribute__(holder, "__dict__")
-            name = own.get("name") or vars(type(holder)).get("name")
-            if type(name) is str and name in names:
-                methods = (vars(type(holder)).get(each) for each in _ENTRY_METHODS)
-                return [(name, [*filter(None, methods), own])]
+            shared = vars(type(holder))
+            for attribute in _NAME_ATTRIBUTES:
+                name = own.get(attribute) or shared.get(attribute)
+                if type(name) is str and name in names:
+                    return [(name, [*_entry_methods(type(holder)), own])]
     return ()
+
+
+def _way_into(tool: Any) -> list[object]:
+    if issubclass(type(tool), type):
+        return _entry_methods(tool)
+    methods = _entry_methods(type(tool))
+    return [*methods, tool] if methods or callable(tool) else []
 
 
 def _nearest(start: object, is_users: Any) -> list[FunctionType]:
