@@ -12,7 +12,7 @@ from shakeout.wire.conversation import Call, Reply, Request, Result, Trouble
 # How a response ends: properly, cleanly but early, with a reset, an error event, or never.
 Ending = Literal["whole", "cut", "reset", "error", "stall"]
 Purpose = Literal["call", "answer", "admission"]
-Layer = Literal["http", "mcp", "tool", "database"]
+Layer = Literal["http", "mcp", "tool", "database", "process", "file"]
 Fields = Mapping[str, object]
 # Who answered a request: the service itself, or which of the sources that stand in for it.
 Source = Literal["real", "route", "recording", "known", "openapi", "guess"]
@@ -257,6 +257,15 @@ class ToolRun(Action):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class ProcessRun(Action):
+    """A tool starts a subprocess. Its effects, if any are seen, are events of their own."""
+
+    layer: ClassVar[Layer] = "process"
+    kind: Literal["process"] = "process"
+    has_exited: bool = False  # and the agent has taken its exit code
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Commit(Action):
     layer: ClassVar[Layer] = "database"
     kind: Literal["commit"] = "commit"
@@ -270,6 +279,22 @@ class RowChange(Action):
     kind: Literal["row"] = "row"
     steps: Mapping[str, float] = field(default_factory=dict)  # how far an update moved each number
     lasting: bool = True  # false if a later commit changed it again
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FileChange(RowChange):
+    """A line, an entry or a row by which a file differs. Its cause is the tool call."""
+
+    layer: ClassVar[Layer] = "file"
+    kind: Literal["file"] = "file"  # type: ignore[assignment]
+    file: str  # within the scenario's folder
+    accepted: bool = True
+    is_own: bool = False  # no effect: it only tells that the agent keeps this file for itself
+
+    @property
+    def subject(self) -> tuple[str, str]:
+        """The file, or its table, by a name that is the same in every run."""
+        return self.place.service, self.place.target
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -309,8 +334,10 @@ AnyEvent = (
     | HttpCall
     | McpCall
     | ToolRun
+    | ProcessRun
     | Commit
     | RowChange
+    | FileChange
     | Ended
     | Checked
 )

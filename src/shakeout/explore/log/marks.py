@@ -24,5 +24,9 @@ def without_our_ids(text: str) -> str:
     return _OUR_IDS.sub("<id>", text.replace(PREAMBLE, ""))
 
 
+def holds_our_ids(text: str) -> bool:
+    return _OUR_IDS.search(text) is not None
+
+
 def for_readers(text: str) -> str:
     return _OUR_IDS.sub("…", _ON_UNFINISHED_TEXT.sub("", text)).replace(f" ({MARKER})", "")

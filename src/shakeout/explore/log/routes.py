@@ -14,10 +14,13 @@ from shakeout.explore.log.fields import last_name
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 _WILDCARD = re.compile(r"\{[^/{}]*\}|\*")
 
-# How effects other than requests are named: each of these, and then a tool or a table.
+# How effects other than requests are named: each of these, and then a tool, a table or a file.
 MCP_CALL, TOOL_RUN = "the MCP call", "the tool"
 INSERT, UPDATE, DELETE = "the insert into", "the update of", "the delete from"
-_VERBS = (MCP_CALL, TOOL_RUN, INSERT, UPDATE, DELETE)
+FILE_WRITE, FILE_REMOVAL, FILE_DELETION = "the write to", "the removal from", "the deletion of"
+FILE_VERBS = (FILE_WRITE, FILE_REMOVAL, FILE_DELETION)
+COMMAND = "the command"
+_VERBS = (MCP_CALL, TOOL_RUN, INSERT, UPDATE, DELETE, *FILE_VERBS, COMMAND)
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,7 @@ def parse_effect(text: str) -> EffectPattern:
     if len(what.split()) != 2 or what.startswith("the "):
         raise ValueError(
             f"`{text}` must name an effect, such as `POST /refunds`, `POST /refunds with id B8`, "
-            f"`{MCP_CALL} refund` or `{INSERT} refunds`"
+            f"`{MCP_CALL} refund`, `{INSERT} refunds` or `{FILE_WRITE} ledger.txt`"
         )
     route = parse_route(what)
     return EffectPattern(route.method, route, wanted)

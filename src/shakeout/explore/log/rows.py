@@ -77,7 +77,7 @@ def _differences(
             yield INSERT, {n: v for n, v in row.items() if n not in shape.generated}, {}
         elif changed := {name: value for name, value in row.items() if was[key].get(name) != value}:
             where = {"where": {name: row.get(name) for name in shape.key}}
-            yield UPDATE, where | changed, _steps(was[key], changed)
+            yield UPDATE, where | changed, steps_between(was[key], changed)
     for key, row in was.items():
         if key not in now:
             yield (
@@ -87,7 +87,7 @@ def _differences(
             )
 
 
-def _steps(old: Row, changed: Row) -> dict[str, float]:
+def steps_between(old: Row, changed: Row) -> dict[str, float]:
     steps = {}
     for name, value in changed.items():
         start = old.get(name)

@@ -11,6 +11,8 @@ Reaction = Literal["admit", "retry", "ignore"]
 # The `service` of sites that no variable names.
 PYTHON_TOOLS = "tool"
 MCP_OVER_STDIO = "mcp"
+SUBPROCESSES = "subprocess"
+FILES = "files"
 
 
 @dataclass(frozen=True, slots=True, order=True)

@@ -22,7 +22,13 @@ from shakeout.base.documents import (
 )
 from shakeout.base.errors import suggest
 from shakeout.explore.log.routes import parse_effect, parse_route
-from shakeout.explore.log.schedule import MCP_OVER_STDIO, PYTHON_TOOLS, Schedule
+from shakeout.explore.log.schedule import (
+    FILES,
+    MCP_OVER_STDIO,
+    PYTHON_TOOLS,
+    SUBPROCESSES,
+    Schedule,
+)
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _NEEDS_A_SHELL = re.compile(r"[|&;<>`$*\n]|^\w+=|(^|\s)~")
@@ -317,6 +323,7 @@ class Acceptance(ScenarioSection):
 class Ignore(ScenarioSection):
     fields: list[str] = Field(default_factory=list)
     tables: list[str] = Field(default_factory=list)
+    files: list[str] = Field(default_factory=list)
 
 
 class Limits(ScenarioSection):
@@ -395,7 +402,14 @@ class Settings(ScenarioSection):
                 if isinstance(getattr(approval, key), Drive) != bool(self.request):
                     form = "a request, with a `route`" if self.request else "a line of input"
                     raise problem(f"for this agent, `{key}` is {form}", "approvals", index, key)
-        parties = [*self.services, *self.databases, PYTHON_TOOLS, MCP_OVER_STDIO]
+        parties = [
+            *self.services,
+            *self.databases,
+            PYTHON_TOOLS,
+            MCP_OVER_STDIO,
+            SUBPROCESSES,
+            FILES,
+        ]
         for index, rule in enumerate(self.rules):
             if rule.service not in (None, *parties):
                 hint = suggest(rule.service or "", parties)
