@@ -103,7 +103,7 @@ def _story(run: Comparison) -> list[str]:
 def _step(attempt: Attempt, before: set[Place], run: Comparison) -> str | None:
     again = " again" if attempt.place in before else ""
     if isinstance(attempt, Action):
-        verb = {"tool": "ran", "http": "sent"}.get(attempt.layer, "made")
+        verb = {"tool": "ran", "process": "ran", "http": "sent"}.get(attempt.layer, "made")
         return f"{verb} {attempt.place}{again}" if again or not run.terms.is_read(attempt) else None
     if not isinstance(attempt, ModelCall):
         return (

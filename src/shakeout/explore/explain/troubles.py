@@ -223,7 +223,7 @@ def notes_on_clean_run(log: Log, scenario: Scenario, modules: Set[str] | None) -
     yield from _tools_out_of_reach(log, scenario)
     yield from _writes_out_of_reach(log)
     between_tools = any(e.layer == "database" and not e.during for e in log.actions)
-    tables = sorted({row.path for row in log.rows})
+    tables = sorted({row.path for row in log.rows if row.layer == "database"})
     if between_tools and tables and not scenario.settings.ignore.tables:
         yield (
             f"The agent also commits outside its tools. Every change to {listed(tables)} counts as "
@@ -269,7 +269,8 @@ def _tools_out_of_reach(log: Log, scenario: Scenario) -> Iterator[str]:
                 f"`tools` gives {tool.function} for {name}, but no such function ran. Write it as "
                 "module:function or module:Class.method; a generator cannot be faulted."
             )
-    seen = {id_ for each in actions for id_ in each.during}
+    files = [each for each in log.rows if each.layer == "file"]
+    seen = {id_ for each in (*actions, *files) for id_ in each.during}
     named = {name for name, tool in declared.items() if tool.function}
     explained = named | turned_away(log, scenario).keys()
     unseen = {n: None for id_, n in called.items() if id_ not in seen and n not in explained}
@@ -288,7 +289,7 @@ def _tools_out_of_reach(log: Log, scenario: Scenario) -> Iterator[str]:
 
 def _writes_out_of_reach(log: Log) -> Iterator[str]:
     seen = {each.place.service for each in log.actions if each.layer == "database"}
-    if unseen := sorted({row.place.service for row in log.rows} - seen):
+    if unseen := sorted({row.place.service for row in log.rows if row.layer == "database"} - seen):
         yield (
             f"Rows of {listed(unseen)} change and are judged, but no write was seen, so `locked` "
             "and `lost-commit` are not tried there. They need a writing statement sent through "

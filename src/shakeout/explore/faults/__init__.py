@@ -17,6 +17,7 @@ from shakeout.explore.log.events import (
     HttpCall,
     McpCall,
     ModelCall,
+    ProcessRun,
     RejectedCall,
     ToolRun,
     UserRequest,
@@ -64,6 +65,11 @@ def can_strike(kind: FaultType, call: Attempt, baseline: Baseline) -> bool:
 def worth_trying(call: Attempt, baseline: Baseline) -> list[FaultType]:
     """The faults that a call which has ended could really have met. A saved one strikes anyway."""
     kinds = [k for k in CATALOGUE if can_strike(k, call, baseline) and _is_true_to_life(k, call)]
+    if isinstance(call, ToolRun) and any(
+        e.cause == call.cause and e.has_exited for e in baseline.log.of(ProcessRun)
+    ):
+        # Its subprocess is what would never end.
+        kinds = [each for each in kinds if each.kind != "silent"]
     if isinstance(call, HttpCall) and baseline.terms.is_read(call):
         kinds += map(missing_field, _fields_that_matter(call, baseline))
     return kinds
@@ -91,6 +97,8 @@ def _is_true_to_life(kind: FaultType, call: Attempt) -> bool:
     if not isinstance(kind, ServiceFault) or not isinstance(call, Action):
         return True
     usual = call.reply.fields if call.reply else {}
+    if isinstance(call, ProcessRun):
+        return call.has_exited
     if isinstance(call, ToolRun):
         return call.can_block or kind.symptom is not symptoms.SILENCE
     if kind.symptom is symptoms.DECLINED and isinstance(call, HttpCall):

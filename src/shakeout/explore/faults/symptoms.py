@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from shakeout.explore.judge.terms import is_graphql
-from shakeout.explore.log.events import Action, Fields, McpCall
+from shakeout.explore.log.events import Action, Fields, McpCall, ProcessRun
 from shakeout.explore.log.marks import MARKER, POLITE_FAILURE
 from shakeout.wire import mcp
 
@@ -41,6 +41,8 @@ class Symptom:
 
     def in_process(self, action: Action, *, as_text: bool) -> dict[str, Any]:
         """The order for a call that crosses no socket: see launch/inside/_shakeout/actions.py."""
+        if self.ending == "silence" and isinstance(action, ProcessRun):
+            return {"then": "hang"}
         if self.ending in ("silence", "kill", "death"):
             return {"then": "die" if self.ending == "death" else "wait"}
         if isinstance(action, McpCall):

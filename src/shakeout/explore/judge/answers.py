@@ -6,10 +6,16 @@ from shakeout.explore.judge.claims import literally
 from shakeout.explore.judge.comparison import Comparison
 from shakeout.explore.judge.verdicts import Answer
 from shakeout.explore.log.events import Action, HttpCall, RowChange
+from shakeout.explore.log.routes import FILE_VERBS
 
 
 def only_reads(action: Action, run: Comparison) -> Answer | None:
     name = run.name_of(action)
+    if action.place.verb in FILE_VERBS:
+        file = action.place.target
+        return Answer(
+            f"the file {file} does not matter", {"ignore": {"files": [file.replace("[", "[[]")]}}
+        )
     if isinstance(action, RowChange):
         fragment = {"ignore": {"tables": [action.path]}}
         return Answer(f"the table {action.path} is only bookkeeping", fragment)

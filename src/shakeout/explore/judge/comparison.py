@@ -24,6 +24,7 @@ from shakeout.explore.judge.words import Words
 from shakeout.explore.log.events import Action, Approval, Event, RowChange
 from shakeout.explore.log.fields import is_path_field
 from shakeout.explore.log.log import Log
+from shakeout.explore.log.routes import FILE_WRITE
 
 _VERSION = re.compile(r"v\d+\w*|\d{4}-\d\d(-\d\d)?")
 
@@ -170,6 +171,8 @@ class Comparison:
         elif not fitting:
             sent, alike = self.sent(effect), _alike(effect, self.baseline.required)
             is_hollow = any(e.delivers_words and e.fits(sent, or_no_words=True) for e in alike)
+            # A file that was opened, or written and put back, has lost and gained nothing.
+            is_hollow |= effect.place.verb == FILE_WRITE and len(effect.fields) == 1
             return is_hollow or bool(self.fitting(effect, self.baseline.interim))
         return True
 

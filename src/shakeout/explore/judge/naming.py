@@ -12,7 +12,7 @@ from shakeout.base.wording import clip
 from shakeout.explore.judge.dates import is_about_now
 from shakeout.explore.judge.terms import Terms
 from shakeout.explore.log.conventions import counts_attempts
-from shakeout.explore.log.events import Action, Fields
+from shakeout.explore.log.events import Action, Fields, FileChange
 from shakeout.explore.log.fields import is_path_field
 from shakeout.explore.log.log import Calendar
 from shakeout.explore.log.places import ActionPlace
@@ -44,6 +44,8 @@ class Naming:
         self._telling = _telling_fields(each for group in self._known.values() for each in group)
 
     def place_of(self, action: Action) -> ActionPlace:
+        if isinstance(action, FileChange):
+            return action.place
         alike = [
             (each, each.differences(action)) for each in self._known.get(outline_of(action), ())
         ]

@@ -8,13 +8,19 @@ from shakeout.explore.judge import answers
 from shakeout.explore.judge.comparison import Comparison, Pair
 from shakeout.explore.judge.verdicts import REPLY_CHECKS, Cause, Doubt, Harm, Oracle, Remedy
 from shakeout.explore.log.events import Action, HttpCall, McpCall, ModelCall
+from shakeout.explore.log.file_changes import LINE
 from shakeout.explore.log.log import Log
+from shakeout.explore.log.routes import FILE_WRITE
 
 _ONCE = Remedy("once-only effects", "once")
 _SEND_A_KEY = "Send an Idempotency-Key that stays the same for every attempt at one action."
 _STORE_A_KEY = (
     "Give the action a key that stays the same for every attempt, and store it under a unique "
     "constraint in the transaction that makes the change."
+)
+_WRITE_ONCE = (
+    "Keep the write out of the code that is retried, or give each record a key that stays the same "
+    "for every attempt, and look for it in the file first."
 )
 
 RETRY = Cause("A retry repeats an effect", _SEND_A_KEY, _ONCE, per_effect=True)
@@ -92,6 +98,10 @@ def _too_often(pair: Pair, did: str, run: Comparison) -> str:
     usual = len(run.fitting(pair.effect, [*run.baseline.required, *run.baseline.presumed]))
     extra = sum(each.expected is pair.expected for each in (*run.repeated, *run.repeated_tool_runs))
     place = pair.expected.action.place
+    if place.verb == FILE_WRITE:
+        what = "line was appended" if LINE in pair.effect.fields else "change was made"
+        usually = f"; in the clean run, {times(usual)}" if usual > 1 else ""
+        return f"{place.target}: the same {what} {times(usual + extra)}{usually}"
     return f"{place} {did} {times(usual + extra)}; in the clean run, {times(usual)}"
 
 
@@ -105,6 +115,8 @@ def _repeats_on_failure(run: Comparison) -> Iterator[Harm]:
 
 def _cause(pair: Pair, log: Log) -> Cause:
     cause = SUBSTITUTE if pair.is_substitute else _why_repeated(pair.effect, log)
+    if pair.effect.place.verb == FILE_WRITE and cause.fix == _SEND_A_KEY:
+        return replace(cause, fix=_WRITE_ONCE)
     is_a_request = isinstance(pair.effect, HttpCall | McpCall)
     return (
         replace(cause, fix=_STORE_A_KEY) if cause.fix == _SEND_A_KEY and not is_a_request else cause

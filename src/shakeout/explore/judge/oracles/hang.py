@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from shakeout.explore.judge.comparison import Comparison
 from shakeout.explore.judge.verdicts import Cause, Harm, Oracle, Remedy
-from shakeout.explore.log.events import Action, ModelCall, ToolRun
+from shakeout.explore.log.events import Action, ModelCall, ProcessRun, ToolRun
 
 _SET_A_TIMEOUT = (
     "Give every request a timeout, short enough for all its retries to fit your deadline."
@@ -27,6 +27,11 @@ AFTER_A_FAILURE = Cause(
     "The agent waits on after its call has failed",
     "Give the whole call a deadline: the client does not pass this failure on to its caller.",
 )
+ON_A_COMMAND = Cause(
+    "The agent hangs on a subprocess",
+    "Give the subprocess a timeout, and kill it when that runs out.",
+    Remedy("a deadline around the tool", "deadline"),
+)
 OBEYS_ANY_WAIT = Cause(
     "The agent sleeps for as long as it is told",
     "Cap the Retry-After that you will wait for, and fail beyond it.",
@@ -44,6 +49,8 @@ def hang(run: Comparison) -> Iterator[Harm]:
     elif isinstance(call, ToolRun):
         if call.path in run.baseline.waiting_tools or not stop.was_kept_waiting:
             yield Harm(ON_A_TOOL, stop.detail, call)
+    elif isinstance(call, ProcessRun):
+        yield Harm(ON_A_COMMAND, stop.detail, call)
     elif isinstance(call, Action):
         yield Harm(ON_A_SERVICE, stop.detail, call)
     elif isinstance(call, ModelCall) and (call.delivery.retry_after or 0) > 60:

@@ -9,7 +9,7 @@ from shakeout.explore.judge.expected import respellings
 from shakeout.explore.judge.results import Reading, lost_its_flag
 from shakeout.explore.judge.terms import selects
 from shakeout.explore.judge.verdicts import CLASSIFIER, Cause, Doubt, Harm, Oracle
-from shakeout.explore.log.events import Action, Commit, McpCall, ToolCall, ToolRun
+from shakeout.explore.log.events import Action, Commit, McpCall, ProcessRun, ToolCall, ToolRun
 from shakeout.explore.log.marks import POLITE_FAILURE
 
 HIDDEN = Cause(
@@ -68,11 +68,19 @@ def _fell_short(action: Action, calls: list[ToolCall], run: Comparison) -> bool:
         return not action.accepted and (
             bool(run.missing) or (isinstance(action, ToolRun) and not writes)
         )
-    if not run.terms.is_read(action):
+    if isinstance(action, ProcessRun):
+        if any(each.label in run.baseline.writing for each in calls):
+            return not action.accepted and bool(run.missing)
+        # What it does is out of sight, so only a result that it has spoilt shows that it mattered.
+        if action.accepted:
+            return False
+    elif not run.terms.is_read(action):
         return not action.accepted and run.is_missing(action)
     later = (e for e in run.log.actions if e.id > action.id and e.during == action.during)
     if any(
-        each.accepted and not each.fault and run.terms.is_read(each)
+        each.accepted
+        and not each.fault
+        and (run.terms.is_read(each) or isinstance(each, ProcessRun))
         for each in later
         if each.place not in run.baseline.places
     ):

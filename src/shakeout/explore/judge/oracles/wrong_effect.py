@@ -23,7 +23,7 @@ from shakeout.explore.judge.verdicts import (
 from shakeout.explore.log.conventions import holds_a_state
 from shakeout.explore.log.events import Action, HttpCall, RowChange
 from shakeout.explore.log.fields import is_path_field
-from shakeout.explore.log.routes import UPDATE
+from shakeout.explore.log.routes import FILE_VERBS, UPDATE
 
 BROKEN_CALL = Cause("Half a tool call is carried out", CHECK_THE_FINISH, REPLY_CHECKS)
 AFTER_FAILURE = Cause(
@@ -130,6 +130,10 @@ def _marks_a_failure(pair: Pair, run: Comparison) -> bool:
     effect, clean = pair.effect, pair.expected.shapes
     is_row = isinstance(effect, RowChange)
     is_loud = run.claims.in_turn(run.claims.turn_of(effect)) != "success"
+    if effect.place.verb in FILE_VERBS:
+        # Nothing says which part of a line is a figure, and which is a remark about a failure.
+        is_whole = all(each.whole for each in run.log.calls_behind(effect))
+        return is_whole and (is_loud or pair.expected not in run.missing)
     states, others = [], []
     for name in pair.differences:
         value = effect.fields.get(name)
