@@ -31,7 +31,7 @@ class Report:
         """The source text of each frame."""
         return [
             (self.folder / Path(file).name).read_text().splitlines()[line - 1].strip()
-            for file, line, _ in frames
+            for file, line, *_ in frames
         ]
 
     def on_action(self, message):

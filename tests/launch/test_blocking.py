@@ -71,7 +71,8 @@ def ends(tmp_path_factory):
         call = f"asyncio.run({name}())" if "await" in body else f"{name}()"
         source += f"with contextlib.suppress(ZeroDivisionError, TimeoutError): {call}\n"
     report = launch(tmp_path_factory.mktemp("tools"), source, tools=list(bodies))
-    return dict(zip(bodies.values(), report.about("end"), strict=True))
+    of_tools = (each for each in report.about("end") if "has_exited" not in each)
+    return dict(zip(bodies.values(), of_tools, strict=True))
 
 
 @pytest.mark.parametrize("body", NEVER_WAIT + WAIT)

@@ -21,6 +21,8 @@ _BYTECODE = "__pycache__"
 # Any change stamps a file with the present, so an old stamp reveals even a very quick one.
 _LONG_AGO = (1_000_000_000, 1_000_000_000)
 
+Stamp = tuple[int, ...] | None  # begins with the mode; None if nothing is there
+
 
 @dataclass
 class Link:
@@ -120,6 +122,7 @@ class Workspace:
         self.temp = home / "tmp"
         self._top = Folder({"w": layout.root, "tmp": Folder()})
         self._stamps: dict[str, tuple[int, ...]] = {}
+        self.copied_files: dict[str, Stamp] = {}  # as they were last restored
         self.restore()
 
     def copy_of(self, path: Path) -> Path:
@@ -140,12 +143,12 @@ class Workspace:
                 known = {*entry.entries, _BYTECODE}
                 found += [each for each in _listing(path) if each.name not in known]
                 pending += [(path / name, each) for name, each in entry.entries.items()]
-            elif not isinstance(entry, Link) and _stamp(str(path)) != self._stamps[str(path)]:
+            elif not isinstance(entry, Link) and stamp_of(str(path)) != self._stamps[str(path)]:
                 found.append(path)
         return found
 
     def _restore(self, path: str, entry: Link | File | Folder) -> None:
-        stamp = _stamp(path)
+        stamp = stamp_of(path)
         unchanged = stamp is not None and stamp == self._stamps.get(path)
         if isinstance(entry, Folder):
             self._restore_folder(path, entry, unchanged)
@@ -162,7 +165,9 @@ class Workspace:
                 Path(path).write_bytes(entry.content)
                 os.utime(path, _LONG_AGO)
         if not unchanged:
-            self._stamps[path] = _stamp(path) or ()
+            self._stamps[path] = stamp_of(path) or ()
+            if isinstance(entry, File):
+                self.copied_files[path] = self._stamps[path]
 
     def _restore_folder(self, path: str, folder: Folder, unchanged: bool) -> None:
         if not unchanged:
@@ -192,7 +197,7 @@ def remove(path: str | Path) -> None:
         os.unlink(path)
 
 
-def _stamp(path: str) -> tuple[int, ...] | None:
+def stamp_of(path: str) -> Stamp:
     try:
         status = os.lstat(path)
     except OSError:

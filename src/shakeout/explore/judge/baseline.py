@@ -7,8 +7,9 @@ from functools import cached_property
 
 from shakeout.explore.judge.effects import tool_runs_in, writes_in
 from shakeout.explore.judge.expected import Expected, Sent
+from shakeout.explore.judge.files import UsualFiles
 from shakeout.explore.judge.naming import Naming, pair_up
-from shakeout.explore.judge.results import Reading, declared_reading, reading_of
+from shakeout.explore.judge.results import Reading, declared_reading, gives_an_exit_code, reading_of
 from shakeout.explore.judge.shapes import Setting, Shape
 from shakeout.explore.judge.terms import Terms
 from shakeout.explore.judge.turns import Turns, further_turns, is_answered
@@ -18,6 +19,7 @@ from shakeout.explore.log.events import (
     AnyEvent,
     Event,
     Fields,
+    FileChange,
     ModelCall,
     RowChange,
     ToolCall,
@@ -38,8 +40,8 @@ class Baseline:
         self.wrapper_tools = frozenset(each.path for each in runs if each.is_wrapper)
         self.waiting_tools = frozenset(each.path for each in runs if each.can_block)
         self.text_tools = frozenset(each.path for each in runs if each.gave_text)
-        self.has_tools = any(each.path not in self.wrapper_tools for each in runs)
-        first, second = self._without_wrappers(first), self._without_wrappers(second)
+        self.files = UsualFiles.learn(first, second)
+        first, second = self._judged_part(first), self._judged_part(second)
         twins = pair_up([*first.actions, *first.rows], [*second.actions, *second.rows])
         self.naming = Naming(twins, terms, first.calendar)
         writes = (a for each in writes_in(first, terms).taken for a in first.calls_around(each))
@@ -87,7 +89,10 @@ class Baseline:
         replies = (each.reply for each in self.log.actions if each.place in places and each.reply)
         supplied = [str(value) for each in replies for value in each.fields.values()]
         declared = declared_reading(call.call.name, result, self.terms)
-        return declared or reading_of(result, self.results.get(call.label, ()), supplied)
+        clean = self.results.get(call.label, ())
+        if any(each.layer == "process" for each in failed) and gives_an_exit_code(result, clean):
+            return declared or "failure"
+        return declared or reading_of(result, clean, supplied)
 
     @cached_property
     def user_texts(self) -> frozenset[str]:
@@ -114,7 +119,7 @@ class Baseline:
         reading = {
             c.label
             for each in self.log.actions
-            if each.layer != "tool"
+            if each.layer not in ("tool", "process")
             for c in self.log.calls_behind(each)
         }
         return [
@@ -152,11 +157,16 @@ class Baseline:
             seen[place] += 1
             return replace(event, place=place, occurrence=seen[place])
 
-        return replace(clean, events=tuple(map(placed, self._without_wrappers(clean).events)))
+        return replace(clean, events=tuple(map(placed, self._judged_part(clean).events)))
 
-    def _without_wrappers(self, log: Log) -> Log:
-        wrappers = {each.id: each for each in log.of(ToolRun) if each.path in self.wrapper_tools}
-        return replace(log, events=tuple(each for each in log.events if each.id not in wrappers))
+    def _judged_part(self, log: Log) -> Log:
+        named = (self.files.named(e) if isinstance(e, FileChange) else e for e in log.events)
+        log = replace(log, events=tuple(named))
+        left_out = {each.id for each in log.of(ToolRun) if each.path in self.wrapper_tools}
+        left_out |= {
+            e.id for e in log.of(FileChange) if e.is_own or e.subject in self.files.unsteady
+        }
+        return replace(log, events=tuple(each for each in log.events if each.id not in left_out))
 
     def _learn(self, first: Sequence[Action], second: Sequence[Action]) -> list[Expected]:
         def sent(run: int, action: Action) -> Sent:

@@ -51,6 +51,9 @@ def limits_of_comparison(baseline: Baseline) -> Iterator[str]:
         for each in baseline.required
         for name in each.uncompared()
     }
+    if unsteady := sorted(name for _, name in baseline.files.unsteady):
+        titles = listed(unsteady[:_MOST_NAMED])
+        yield f"The clean runs do not change {titles} alike, so that is not judged."
     if names:
         shown = list(names)
         if len(shown) > _MOST_NAMED:

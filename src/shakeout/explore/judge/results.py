@@ -27,6 +27,9 @@ _ERROR_TEXT = re.compile(
     r"|^\d+ validation errors?\b",
     re.IGNORECASE | re.MULTILINE,
 )
+_EXIT_CODE = re.compile(
+    r"(exit|return|status|code|\brc)\w*(\s+(with|code|status))*\W{1,4}[1-9]\d{0,2}\b", re.IGNORECASE
+)
 _BARE_ASSENT = re.compile(r"\W*(ok|okay|done|success\w*|true)\W*", re.IGNORECASE)
 _RESULT_CODES = ("code", "status_code")
 _MCP_WRAPPING = {"type", "text", "content", "annotations", "meta", "_meta", "result", "output"}
@@ -65,6 +68,15 @@ def reading_of(result: Result, clean: Sequence[str], supplied: Sequence[str] = (
         if result.text in clean
         else min(readings, key=_WORST_LAST.index, default="failure")
     )
+
+
+def gives_an_exit_code(result: Result, clean: Sequence[str]) -> bool:
+    """Whether it has one other than 0, as in `exit 1`, that the clean runs do not."""
+
+    def codes(text: str) -> set[str]:
+        return {each[0] for each in _EXIT_CODE.finditer(text[:_LONGEST_READ])}
+
+    return bool(codes(result.text).difference(*map(codes, clean)))
 
 
 def lost_its_flag(result: Result, clean: Sequence[str]) -> bool:

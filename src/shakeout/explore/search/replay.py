@@ -12,6 +12,7 @@ from shakeout.chaos import (
 )
 from shakeout.chaos.errors import ChaosSteadyStateError
 from shakeout.explore.judge.baseline import Baseline
+from shakeout.explore.judge.files import without_files
 from shakeout.explore.judge.oracles import ORACLES, Judgement, judge
 from shakeout.explore.judge.verdicts import Doubt
 from shakeout.explore.log.events import RejectedCall
@@ -54,6 +55,9 @@ class _Replay:
             return
         try:
             baseline = self._baseline = await self._lab.prepare()
+            if not self._finding.sees_files:
+                first, second = map(without_files, baseline.recorded)
+                self._baseline = Baseline(first, second, baseline.terms, baseline.further)
             if self._finding.schedule.faults and is_rejected(baseline.log, baseline.terms):
                 reason = baseline.log.of(RejectedCall)[0].reason
                 raise CleanRunFailed(f"the provider rejects a request: {reason}", baseline.log)
@@ -87,6 +91,8 @@ class _Replay:
 
     async def _exercise(self) -> None:
         self._log = await self._lab.run(self._armed, seed=self._seed)
+        if not self._finding.sees_files:
+            self._log = without_files(self._log)
 
     async def _judge(self, context: RunContext) -> Verdict:
         entry, log = context.oracle, self._log

@@ -20,10 +20,12 @@ from shakeout.explore.faults.model import ModelFault
 from shakeout.explore.faults.moves import Move
 from shakeout.explore.judge.baseline import Baseline
 from shakeout.explore.judge.oracles import ORACLES
+from shakeout.explore.log.events import FileChange, ProcessRun
 from shakeout.explore.log.log import Log
 from shakeout.explore.log.schedule import (
     MCP_OVER_STDIO,
     PYTHON_TOOLS,
+    SUBPROCESSES,
     Fault,
     Schedule,
     Site,
@@ -38,6 +40,7 @@ if TYPE_CHECKING:  # a search saves findings, and has no use for the runner
 ADAPTER = "agent"
 
 _ASKS_AGAIN = "askAgain"
+_SEES_FILES = "files"
 # A fault's place may hold a made-up argument, so a finding replays with those that it was found
 # with. A file that a search wrote without this mark had the plain ones.
 _INFORMED = {"madeUpArguments": "informed"}
@@ -50,6 +53,8 @@ _PHASE_TIMEOUT_MS = 600_000
 class SavedFinding:
     scenario: Scenario
     schedule: Schedule
+    # False if its search saw no file change and no subprocess: they have no say in its replay.
+    sees_files: bool = True
 
 
 @dataclass
@@ -61,12 +66,14 @@ class Archive:
     seed: str
     redact: Callable[[str], str]
     saved: int = 0
+    _clean_has_files: bool = False
 
     @staticmethod
     def folders_in(out: Path) -> list[Path]:
         return [out / "chaos", out / "logs"]
 
     def save_clean_runs(self, baseline: Baseline) -> None:
+        self._clean_has_files = _has_files(baseline.log)
         names = ("clean", "clean-later", "clean-further")
         for name, log in zip(names, (*baseline.recorded, baseline.further), strict=True):
             if log is not None:
@@ -77,7 +84,9 @@ class Archive:
         layer = _layer_of(finding.schedule)
         folder = self.out / "chaos" / layer
         reference = _reference(self.scenario, folder, self.redact)
-        content = _experiment(finding, layer, reference, self.seed)
+        content = _experiment(
+            finding, layer, reference, self.seed, self._clean_has_files or _has_files(log)
+        )
         steps = self.scenario.settings.script
         if steps is None or any(call.args is None for step in steps for call in step.calls):
             content["target"]["selector"] = dict(_INFORMED)
@@ -122,7 +131,7 @@ def read_finding(file: "ExperimentFile") -> SavedFinding:
         strikes_anywhere = kind.kind == "kill" or isinstance(kind, Move)
         if not isinstance(kind, ModelFault) and (fault.service or not strikes_anywhere):
             declared = [*settings.services, *settings.databases]
-            services = [*declared, PYTHON_TOOLS, MCP_OVER_STDIO]
+            services = [*declared, PYTHON_TOOLS, MCP_OVER_STDIO, SUBPROCESSES]
             service = fault.service or (declared[0] if len(declared) == 1 else "")
             if service not in services:
                 cause = f"`service` must name one of the scenario's; {suggest(service, services)}"
@@ -136,7 +145,14 @@ def read_finding(file: "ExperimentFile") -> SavedFinding:
         faults.append(Fault(kind.kind, kind.variant, site))
     reaction = experiment.assumes if experiment.assumes in ("retry", "ignore") else "admit"
     asks_again = any(each.params.get(_ASKS_AGAIN) is True for each in experiment.oracles)
-    return SavedFinding(scenario, Schedule(tuple(faults), reaction, asks_again))
+    sees_files = experiment.discovered_from is None or any(
+        each.params.get(_SEES_FILES) is True for each in experiment.oracles
+    )
+    return SavedFinding(scenario, Schedule(tuple(faults), reaction, asks_again), sees_files)
+
+
+def _has_files(log: Log) -> bool:
+    return bool(log.of(ProcessRun)) or any(each.lasting for each in log.of(FileChange))
 
 
 def _layer_of(schedule: Schedule) -> str:
@@ -167,9 +183,14 @@ def _reference(scenario: Scenario, folder: Path, redact: Callable[[str], str]) -
     return scenario.written_keys | {"command": command, "folder": relative}
 
 
-def _experiment(finding: Finding, layer: str, scenario: object, seed: str) -> dict[str, Any]:
+def _experiment(
+    finding: Finding, layer: str, scenario: object, seed: str, sees_files: bool
+) -> dict[str, Any]:
     assumes = {"assumes": finding.assumes} if finding.assumes else {}
-    params = {"params": {_ASKS_AGAIN: True}} if finding.schedule.asks_again else {}
+    flags = {_ASKS_AGAIN: finding.schedule.asks_again, _SEES_FILES: sees_files}
+    params = (
+        {"params": {name: True for name in flags if flags[name]}} if any(flags.values()) else {}
+    )
     return {
         "description": f"When {', and '.join(finding.causes)}: {finding.message}",
         "discoveredFrom": f"shakeout explore --seed {seed}",

@@ -112,7 +112,9 @@ def history_json(log: Log, terms: Terms, baseline: Baseline | None) -> dict[str,
             for c in calls
         ],
         "effects": [
-            _effect_json(each) for each in sorted(effects, key=lambda e: e.layer == "database")
+            _effect_json(each)
+            for each in sorted(effects, key=lambda e: e.layer == "database")
+            if each.layer != "file"  # an oracle can read those for itself
         ],
     }
 

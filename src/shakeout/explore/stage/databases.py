@@ -3,7 +3,7 @@
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -54,34 +54,41 @@ class Sqlite:
             Path(self.address).touch()
 
     def read(self, ignored: list[str]) -> Snapshot:
-        tables = {}
-        with self._connection() as connection:
-            for name in _sqlite_tables(connection):
-                try:
-                    if not _is_ignored(name, ignored):
-                        tables[name] = _read_sqlite(connection, name)
-                except sqlite3.OperationalError as error:
-                    # An extension's virtual table. The plain ones that hold its data are read.
-                    if "no such module" not in str(error):
-                        raise
-        return tables
+        return read_sqlite(self.address, ignored, title=self._name)
 
     def query(self, sql: str) -> list[Any]:
-        with self._connection() as connection:
+        with _connection(self.address, self._name) as connection:
             return connection.execute(sql).fetchall()
 
     def drop(self) -> None:
         for suffix in _SIDECARS:
             Path(self.address + suffix).unlink(missing_ok=True)
 
-    @contextmanager
-    def _connection(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with closing(sqlite3.connect(self.address)) as connection:
-                connection.text_factory = lambda data: data.decode(errors="replace")
-                yield connection
-        except sqlite3.Error as error:
-            raise ServiceDown(f"the database {self._name} says: {error}") from None
+
+def read_sqlite(
+    path: str, ignored: list[str], leaves_out: Callable[[str], bool] | None = None, title: str = ""
+) -> Snapshot:
+    tables = {}
+    with _connection(path, title) as connection:
+        for name in _sqlite_tables(connection):
+            try:
+                if not _is_ignored(name, ignored) and not (leaves_out and leaves_out(name)):
+                    tables[name] = _read_table(connection, name)
+            except sqlite3.OperationalError as error:
+                # An extension's virtual table. The plain ones that hold its data are read.
+                if "no such module" not in str(error):
+                    raise
+    return tables
+
+
+@contextmanager
+def _connection(path: str, title: str) -> Iterator[sqlite3.Connection]:
+    try:
+        with closing(sqlite3.connect(path)) as connection:
+            connection.text_factory = lambda data: data.decode(errors="replace")
+            yield connection
+    except sqlite3.Error as error:
+        raise ServiceDown(f"the database {title} says: {error}") from None
 
 
 def _sqlite_tables(connection: sqlite3.Connection) -> list[str]:
@@ -92,7 +99,7 @@ def _sqlite_tables(connection: sqlite3.Connection) -> list[str]:
     return [name for (name,) in names if name not in shadows and not name.startswith("sqlite_")]
 
 
-def _read_sqlite(connection: sqlite3.Connection, name: str) -> Table:
+def _read_table(connection: sqlite3.Connection, name: str) -> Table:
     columns = connection.execute(
         "select name, type, pk from pragma_table_info(?)", (name,)
     ).fetchall()

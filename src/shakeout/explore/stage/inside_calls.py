@@ -1,36 +1,45 @@
-"""What the agent's process announces: tool calls, commits, MCP over pipes, and reads of input."""
+"""What the agent's process announces: tool calls, commits, commands, MCP, writes and input."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from shakeout.base.wording import listed
 from shakeout.explore.faults.symptoms import Symptom
-from shakeout.explore.log.events import Action, Commit, HttpCall, McpCall, ToolRun
+from shakeout.explore.log.events import Action, Commit, HttpCall, McpCall, ProcessRun, ToolRun
 from shakeout.explore.log.frames import Frames
-from shakeout.explore.log.routes import TOOL_RUN
-from shakeout.explore.log.schedule import MCP_OVER_STDIO, PYTHON_TOOLS
+from shakeout.explore.log.routes import COMMAND, TOOL_RUN
+from shakeout.explore.log.schedule import MCP_OVER_STDIO, PYTHON_TOOLS, SUBPROCESSES
 from shakeout.explore.scenario.settings import Settings
 from shakeout.explore.stage.drafts import Drafts, Message
+from shakeout.explore.stage.file_watch import FileWatch
 from shakeout.explore.stage.timing import DELAY_SECONDS
 from shakeout.explore.stage.trial import Trial
+
+_UNWATCHED = {"id": None, "acts": True, "then": "return"}
 
 
 class InsideCalls:
     def __init__(
-        self, trial: Trial, settings: Settings, drafts: Drafts, on_commit: Callable[[Commit], None]
+        self,
+        trial: Trial,
+        settings: Settings,
+        drafts: Drafts,
+        files: FileWatch,
+        on_commit: Callable[[Commit], None],
     ) -> None:
         self._on_commit = on_commit
+        self._files = files
         self._trial = trial
         self._recorder = trial.recorder
         self._settings = settings
         self._drafts = drafts
         self._begun: list[tuple[Action, Symptom | None]] = []
         self.found_tools: dict[str, None] = {}
-        self.new_process()
+        self._tools_seen: set[str] = set()
 
     def new_process(self) -> None:
-        baseline = self._trial.baseline
-        self._tools_seen = set(baseline.wrapper_tools if baseline else ())
+        self._tools_seen = set()
+        self._files.new_process()
 
     def on_message(self, message: Message) -> Message:
         """Answer a question from inside the agent's process."""
@@ -41,7 +50,13 @@ class InsideCalls:
                 given = self._settings.tools
                 return {"wanted": {n: given[n].function if n in given else None for n in new}}
             case "found":
-                self.found_tools[message["name"]] = None
+                self.found_tools |= dict.fromkeys(message["names"])
+                self._files.found_tools.update(message["names"])
+            case "will-tell-of-writes":
+                self._files.is_told_of_writes = True
+            case "writing":
+                frames = self._trial.own_frames(message["frames"])
+                self._files.note_writing(message["path"], frames, is_log=message["is_log"])
             case "sender":
                 self._trial.note_sender(message["port"], message["frames"])
             case "input":
@@ -72,23 +87,40 @@ class InsideCalls:
             draft = self._drafts.mcp_call(
                 MCP_OVER_STDIO, message["server"], name, arguments, can_die=True
             )
+        elif message["layer"] == "process":
+            if not (during := self._files.tool_calls):
+                return _UNWATCHED
+            name = self._trial.comparable(name)
+            command = ProcessRun(**self._drafts.named(SUBPROCESSES, COMMAND, name, arguments))
+            draft = replace(command, during=during)
         else:
             own = tuple(c.call.id for c in under_way if c.call.name == name and not c.is_answer)
             if not own:  # the agent's own code is using the function
-                return {"id": None, "acts": True, "then": "return"}
+                return _UNWATCHED
             draft = replace(
                 ToolRun(**self._drafts.named(PYTHON_TOOLS, TOOL_RUN, name, arguments)), during=own
             )
-        action, kind = self._trial.begin_action(draft, frames)
+        baseline, kind = self._trial.baseline, None
+        if isinstance(draft, ToolRun) and baseline and name in baseline.wrapper_tools:
+            # It is faulted at its requests, and followed only for the files that it changes.
+            self._files.look()
+            action: Action = replace(draft, id=-len(self._begun) - 1, frames=frames)
+        else:
+            action, kind = self._trial.begin_action(draft, frames)
+        self._files.note_begin(action)
         self._begun.append((action, kind.symptom if kind else None))
         order = {"id": len(self._begun) - 1, "acts": kind is None or kind.acts, "then": "return"}
         order |= {"pause": DELAY_SECONDS} if action.move else {}
-        baseline = self._trial.baseline
         as_text = baseline is not None and action.path in baseline.text_tools
         return order | (kind.symptom.in_process(action, as_text=as_text) if kind else {})
 
     def _end(self, message: Message) -> None:
         action, symptom = self._begun[message["id"]]
+        if isinstance(action, McpCall):
+            self._files.note_service()
+        self._files.note_end(action)
+        if action.id < 0:
+            return
         self._recorder.complete(action, accepted=message["ok"])
         if action.move:
             self._recorder.complete(action, answered_after=len(self._recorder.events) - 1)
@@ -99,6 +131,8 @@ class InsideCalls:
                 can_block=message["can_block"],
                 is_wrapper=self._has_sent_requests(action),
             )
+        elif isinstance(action, ProcessRun):
+            self._recorder.complete(action, has_exited=message.get("has_exited", False))
         elif isinstance(action, McpCall) and message["answer"]:
             self._drafts.note_answer(action, message["answer"])
         elif isinstance(action, Commit) and message["ok"]:

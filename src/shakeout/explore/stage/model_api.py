@@ -89,6 +89,7 @@ class ModelApi:
         sdk_retries: str | None,
     ) -> tuple[ModelCall, Intent]:
         trial = self._trial
+        trial.files.look()
         open_before = trial.calls_under_way
         intent, fault = self._model.decide(request), None
         answered = [

@@ -64,6 +64,8 @@ class ServiceCalls:
         self, action: Action, backend: Backend, http: HttpRequest
     ) -> HttpResponse | None:
         response = await backend.answer(http)
+        if isinstance(backend, Started):
+            self._trial.files.note_service()
         if response is None:
             if isinstance(action, HttpCall):
                 self._recorder.complete(action, served=False)

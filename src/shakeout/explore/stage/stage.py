@@ -21,6 +21,8 @@ from shakeout.explore.stage.checks import UserOracle, history_json
 from shakeout.explore.stage.database_copies import DatabaseCopies
 from shakeout.explore.stage.drafts import Drafts
 from shakeout.explore.stage.environment import Environment
+from shakeout.explore.stage.file_watch import FileWatch, files_that_matter
+from shakeout.explore.stage.folder import Folder
 from shakeout.explore.stage.front import MODEL, Front
 from shakeout.explore.stage.inside_calls import InsideCalls
 from shakeout.explore.stage.listening import ServerWatch
@@ -73,6 +75,8 @@ class Stage:
         self._launchers: list[Launcher] = []
         self._backends: dict[str, Backend] = {}
         self._databases = DatabaseCopies(scenario, environment, self._workspace)
+        declared = (os.path.relpath(e.key, self._cwd) for e in self._databases.by_name.values())
+        self._file_matters = files_that_matter(self._settings, declared)
         self._running: tuple[Handler, ServiceCalls] | None = None
         self.imports: ImportPlan | None = None  # the agent's, once a run has reported them
 
@@ -188,7 +192,10 @@ class Stage:
         model = ModelApi(trial, StandIn(self._script, reaction, recorder, baseline))
         rows = RowWatch(self._databases, recorder, trial.comparable)
         drafts = Drafts(trial)
-        inside = InsideCalls(trial, self._settings, drafts, rows.note_commit)
+        tables = self._settings.ignore.tables
+        folder = Folder(self._workspace, self._scenario.folder, self._file_matters, tables)
+        trial.files = files = FileWatch(trial, folder)
+        inside = InsideCalls(trial, self._settings, drafts, files, rows.note_commit)
         self._running = (
             conditions.model or model.serve,
             ServiceCalls(trial, self._settings, drafts),
@@ -204,6 +211,7 @@ class Stage:
                 recorder.complete(
                     call, result=replace(call.result, text=trial.neutral(call.result.text))
                 )
+        files.look()
         await rows.finish()
         ended = recorder.add(self._ending(trial, outcome))
         await self._check_success(trial, ended)
@@ -234,7 +242,7 @@ class Stage:
             timekeeper=trial.clock,
             stdin=self._scenario.stdin,
             on_action=inside.on_message,
-            watch_tools=trial.baseline is None or trial.baseline.has_tools,
+            watch_tools=True,
         )
         resume = settings.resume and [self._in_copy(word) for word in settings.resume]
         driver: Driver = (Client if settings.request else Typist)(trial, self._scenario, resume)

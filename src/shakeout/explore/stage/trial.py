@@ -58,8 +58,17 @@ class User(Protocol):
     def delays_next_call(self) -> bool: ...
 
 
+class Files(Protocol):
+    """Whoever watches the folder: see stage/file_watch.py."""
+
+    def look(self) -> None: ...
+
+    def note_service(self) -> None: ...
+
+
 class Trial:
     user: User
+    files: Files
 
     def __init__(
         self,
@@ -124,8 +133,9 @@ class Trial:
 
     def begin_action(self, draft: Action, frames: Frames) -> tuple[Action, ServiceFault | None]:
         """Give an action its place, record it, and tell which fault strikes it."""
+        self.files.look()
         place = self.baseline.naming.place_of(draft) if self.baseline else plain_place(draft)
-        placed = replace(draft, place=place, frames=frames, cause=self._cause_of(draft, frames))
+        placed = replace(draft, place=place, frames=frames, cause=self.cause_of(draft, frames))
         action, kind = self.strike(placed)
         if isinstance(kind, ServiceFault) and kind.lasting and action.fault:
             self._lasting[place] = action.fault
@@ -179,7 +189,7 @@ class Trial:
 
         self.clock.spawn(kill())
 
-    def _cause_of(self, action: Action, frames: Frames) -> int | None:
+    def cause_of(self, action: Action, frames: Frames) -> int | None:
         """Of the tool calls under way, the one whose function or arguments show in the action."""
         calls = [self.recorder.tool_calls[each] for each in action.during]
         functions = {each.function for each in frames} | {action.path}

@@ -15,7 +15,7 @@ from .channel import Channel, Message
 from .children import Children
 from .connections import ConnectionGuard
 from .entropy import Entropy
-from .files import FileGuard
+from .files import FileGuard, Writes
 from .frames import Frames
 from .hooks import after_import, on_event
 from .mcp_callers import McpCallers
@@ -56,9 +56,9 @@ def boot() -> None:
     transactions.install(actions, settings["databases"])
     if os.environ.pop("SHAKEOUT_PARENT", None):
         _take_on(_become_parent(channel, Rehearsal()))
-        _join_run(channel, actions, guard)
+        _join_run(channel, actions, guard, settings)
         program.run()
-    _join_run(channel, actions, guard)
+    _join_run(channel, actions, guard, settings)
 
 
 def _boot_unguarded(channel: Channel) -> None:
@@ -139,7 +139,9 @@ def _become_parent(channel: Channel, carer: Rehearsal | Entropy) -> Message:
     return order
 
 
-def _join_run(channel: Channel, actions: Actions, guard: ConnectionGuard) -> None:
+def _join_run(
+    channel: Channel, actions: Actions, guard: ConnectionGuard, settings: Message
+) -> None:
     os.environ["SHAKEOUT_OWNER"] = str(os.getpid())
     run = channel.ask(op="hello")
     clock.skipped, clock.shift, actions.keeper.active = (
@@ -149,6 +151,7 @@ def _join_run(channel: Channel, actions: Actions, guard: ConnectionGuard) -> Non
     )
     if run["watch_tools"]:
         guard.on_model_reply.append(Tools(actions, _libraries).wrap_new_ones)
+        Writes(actions, settings["mirror"]).install()
     if run["seed"] is not None:
         after_import("random", lambda random: random.seed(run["seed"]))
     if run["learn"]:

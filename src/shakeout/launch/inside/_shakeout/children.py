@@ -2,14 +2,13 @@
 
 import functools
 import os
-import sys
-from types import FrameType
 from typing import Any
 
 from . import clock
 from .actions import Actions
 from .blocking import saw_wait
 from .channel import Message
+from .commands import Commands, is_called_by, is_mcp_sdk
 from .connections import ConnectionGuard
 from .hooks import after_import
 from .mcp_callers import McpCallers
@@ -35,9 +34,12 @@ class Children:
         self._settings = settings
         self._home = home
         self._servers: set[int] = set()
+        self._commands = Commands(actions, guard.mark_internal, settings["private"])
 
     def install(self) -> None:
         after_import("subprocess", self._patch_popen)
+        after_import("subprocess", self._commands.patch_popen)
+        os.system = clock.unbound(functools.partial(self._commands.system, os.system))
         os.waitpid = clock.unbound(functools.partial(self._waitpid, os.waitpid))
         if hasattr(os, "pidfd_open"):
             os.pidfd_open = clock.unbound(functools.partial(self._pidfd_open, os.pidfd_open))
@@ -55,7 +57,7 @@ class Children:
             )
             seen = keeper.child_seen_at
             real(process, *args, **options)
-            if piped and keeper.active and _is_called_by_mcp_sdk():
+            if piped and keeper.active and is_called_by(is_mcp_sdk):
                 keeper.child_seen_at = seen  # the relay knows exactly when this child is working
                 self._servers.add(process.pid)
                 name = server_name(process.args, self._settings)
@@ -73,7 +75,7 @@ class Children:
     def _waitpid(self, real: Any, pid: int, options: int, /) -> tuple[int, int]:
         if not options & os.WNOHANG:
             saw_wait()
-        if pid in self._servers and not options and hasattr(os, "waitid"):
+        if self._is_followed(pid) and not options and hasattr(os, "waitid"):
 
             def has_ended(seconds: float = 0.0) -> object:
                 clock.real_sleep(seconds)
@@ -86,19 +88,16 @@ class Children:
         outcome: tuple[int, int] = real(pid, options)
         if outcome[0] == 0 and pid not in self._servers:
             self._actions.keeper.saw_child()
+        elif outcome[0] and not os.WIFSTOPPED(outcome[1]):
+            self._commands.note_exit(*outcome)
         return outcome
+
+    def _is_followed(self, pid: int) -> bool:
+        """Whether we know when this child is working, so that time may pass while it is not."""
+        return pid in self._servers or self._commands.hangs(pid)
 
     def _pidfd_open(self, real: Any, pid: int, flags: int = 0) -> int:
         descriptor: int = real(pid, flags)
-        if pid in self._servers:
+        if self._is_followed(pid):
             self._guard.mark_internal(descriptor)
         return descriptor
-
-
-def _is_called_by_mcp_sdk() -> bool:
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        if str(frame.f_globals.get("__name__")).startswith("mcp."):
-            return True
-        frame = frame.f_back
-    return False

@@ -1,10 +1,14 @@
-"""Copy on write for the parts of the working folder that are only links to the user's files."""
+"""Writes to the working folder: links to the user's files become copies, and Shakeout is told."""
 
 import os
+import re
 import sys
 from typing import Any
 
+from .actions import Actions
 from .channel import Channel, Message
+from .commands import is_called_by
+from .frames import Stack
 from .hooks import on_event
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
@@ -25,6 +29,8 @@ class FileGuard:
         on_event("os.link os.symlink", lambda _, new, *rest: self._before_entry_change(new))
         on_event("os.rename", self._before_rename)
         on_event("sqlite3.connect", self._before_sqlite)
+        on_event("subprocess.Popen", lambda _, words, cwd, env: self._before_command(words, cwd))
+        on_event("os.system", self._before_command)
 
     def _before_open(self, path: Any, _mode: object, flags: int) -> None:
         if flags & _WRITING:
@@ -46,6 +52,14 @@ class FileGuard:
         path = os.fsdecode(database).removeprefix("file:").partition("?")[0]
         for suffix in ("", "-wal", "-shm", "-journal"):
             self._before_change(path + suffix)
+
+    def _before_command(self, command: object, cwd: Any = None) -> None:
+        folder = os.path.abspath(os.fsdecode(cwd or ""))
+        while re.search(r"\bgit\b", str(command)) and folder.startswith(self._mirror):
+            link = os.path.join(folder, ".git")
+            if os.path.islink(link) and os.path.isdir(os.path.join(link, "objects")):
+                _detach_repository(link)
+            folder = os.path.dirname(folder)
 
     def _detach(self, path: str) -> None:
         """Replace each link on the way to `path` that leads out with a copy one level deep."""
@@ -79,3 +93,60 @@ class FileGuard:
         if outside and "__pycache__" not in name and name not in self._reported:
             self._reported.add(name)
             self._channel.tell(op="wrote", path=name)
+
+
+def _detach_repository(link: str) -> None:
+    """Give git a repository of its own, which borrows the user's objects and adds to none."""
+    import shutil
+
+    original = os.path.realpath(link)
+    bulky = ["objects", "lfs", "modules", "worktrees", "logs", "fsmonitor--daemon.ipc"]
+    os.unlink(link)
+    shutil.copytree(original, link, True, lambda folder, _: bulky if folder == original else [])
+    os.makedirs(os.path.join(link, "objects", "info"))
+    with open(os.path.join(link, "objects", "info", "alternates"), "w") as alternates:
+        alternates.write(os.path.join(original, "objects") + "\n")
+    if os.path.isdir(modules := os.path.join(original, "modules")):
+        os.symlink(modules, os.path.join(link, "modules"))
+
+
+class Writes:
+    """Announces which lines write to which file, so that Shakeout need not search the folder."""
+
+    def __init__(self, actions: Actions, mirror: str) -> None:
+        self._actions = actions
+        self._mirror = mirror + os.sep
+        self._announced: dict[str | None, Stack] = {}
+
+    def install(self) -> None:
+        on_event("open", lambda path, _, flags: self._note(path) if flags & _WRITING else None)
+        on_event("os.remove os.truncate sqlite3.connect", self._note)
+        on_event("os.rename os.link", self._note_both)
+        # These change files that they do not name.
+        others = "subprocess.Popen os.system os.fork os.posix_spawn shutil.rmtree"
+        on_event(others, lambda *_: self._announce(None, ()))
+        self._actions.ask("will-tell-of-writes")
+
+    def _note_both(self, old: Any, new: Any, *_: object) -> None:
+        if os.path.isdir(old):
+            self._announce(None, ())
+        self._note(old)
+        self._note(new)
+
+    def _note(self, path: Any, *_: object) -> None:
+        if isinstance(path, int):
+            return
+        name = os.fsdecode(path)
+        name = os.path.abspath(name[5:].partition("?")[0] if name.startswith("file:") else name)
+        if name.startswith(self._mirror) and "__pycache__" not in name:
+            self._announce(name, self._actions.frames.here())
+
+    def _announce(self, path: str | None, frames: Stack) -> None:
+        if self._announced.get(path) != frames:
+            self._announced[path] = frames
+            is_log = is_called_by(_is_a_logger)
+            self._actions.ask("writing", path=path, frames=frames, is_log=is_log)
+
+
+def _is_a_logger(frame: Any) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in ("logging", "loguru")

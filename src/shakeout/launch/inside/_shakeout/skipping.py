@@ -52,6 +52,7 @@ class Timekeeper:
         self._deciding = _thread.allocate_lock()
         self._just_skipped = False
         self.child_seen_at: float | None = None
+        self.children_are_stuck: Callable[[], bool] = lambda: False  # by a fault
         on_event("subprocess.Popen os.fork os.forkpty os.posix_spawn", self.saw_child)
         os.register_at_fork(after_in_child=self._retire)
 
@@ -139,7 +140,7 @@ class Timekeeper:
         return min(timers, default=None)
 
     def _seconds_since_child(self) -> float | None:
-        if self.child_seen_at is None:
+        if self.child_seen_at is None or self.children_are_stuck():
             return None
         try:
             if hasattr(os, "waitid"):

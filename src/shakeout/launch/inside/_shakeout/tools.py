@@ -30,14 +30,15 @@ class Tools:
     def wrap_new_ones(self) -> None:
         """Call as a reply of the model arrives: by then the tools that it calls exist."""
         if wanted := self._actions.ask("tools")["wanted"]:
-            for name, functions in find_tools(wanted, self._libraries()).items():
+            found = find_tools(wanted, self._libraries())
+            for name, functions in found.items():
                 for function in functions:
                     self._wrap(name, function)
-                if any(each.__code__.co_filename == "<shakeout>" for each in functions):
-                    self._actions.ask("found", name=name)
+            names = [n for n, each in found.items() if any(map(_is_wrapped, each))]
+            self._actions.ask("found", names=names)
 
     def _wrap(self, name: str, function: FunctionType) -> None:
-        if function.__code__.co_flags & _GENERATOR or function.__code__.co_filename == "<shakeout>":
+        if function.__code__.co_flags & _GENERATOR or _is_wrapped(function):
             return
         real = FunctionType(
             function.__code__,
@@ -113,6 +114,10 @@ class _Call:
         arguments = dict(zip(code.co_varnames[: code.co_argcount], args, strict=False)) | options
         frames = self._actions.frames.calling(code)
         return self._actions.begin("tool", self._name, _plain(arguments, 0), frames)
+
+
+def _is_wrapped(function: FunctionType) -> bool:
+    return function.__code__.co_filename == "<shakeout>"
 
 
 def _outcome(order: Message, result: object) -> object:
