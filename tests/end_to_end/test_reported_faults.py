@@ -137,6 +137,20 @@ def test_a_refusal_that_reaches_the_user_is_an_admission(project):
     assert verdict(project.replay(refusal, "false-success"))[0] == "passed"
 
 
+def test_an_ending_that_the_api_cannot_flag_is_not_tried(project):
+    project.agent("""
+        ask = {"model": "m", "stream": False, "messages": Agent().messages, "tools": TOOLS}
+        json.load(send(os.environ["OLLAMA_HOST"] + "/api/chat", ask))
+    """)
+    project.scenario(script=SCRIPT[1:])
+    endings = {"once": "refusal", "content-filter": "refusal", "withheld": "bad-arguments"}
+    for variant, kind in endings.items():
+        fault = {"kind": kind, "variant": variant} | AT_REFUND
+        project.experiment([fault], ["false-success"], name=variant)
+    results = shakeout("run", project.folder / "chaos", "--json").json["results"]
+    assert ["does not suit" in each["error"]["message"] for each in results] == [True] * 3
+
+
 def test_arguments_against_the_schema_do_harm_unless_the_schema_is_strict(project):
     project.agent(WITH_A_SCHEMA + "Agent().run()")
     for variant in ("missing-field", "wrong-type"):

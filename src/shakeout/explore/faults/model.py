@@ -76,7 +76,7 @@ def _bad_arguments(turn: Turn) -> Delivery | None:
 
 
 def _withheld_call(turn: Turn) -> Delivery | None:
-    suits = turn.reply.calls and turn.request.calls_arrive_whole
+    suits = turn.reply.calls and turn.request.calls_arrive_whole and not turn.request.plain_endings
     return Delivery(Reply(turn.reply.id, call_withheld=True)) if suits else None
 
 
@@ -97,11 +97,15 @@ def _trouble(trouble: Trouble) -> Strike:
     return lambda _: Delivery(status=TROUBLE_STATUS[trouble], trouble=trouble)
 
 
-def _refusal(turn: Turn) -> Delivery:
+def _refusal(turn: Turn) -> Delivery | None:
+    if turn.request.plain_endings:  # no agent could tell it from an answer
+        return None
     return Delivery(Reply(turn.reply.id, REFUSAL, refusal="model"))
 
 
-def _content_filter(turn: Turn) -> Delivery:
+def _content_filter(turn: Turn) -> Delivery | None:
+    if turn.request.plain_endings:
+        return None
     got_past = damage.cut_in_text(turn.reply).text if turn.reply.text else ""
     return Delivery(Reply(turn.reply.id, got_past, refusal="filter"))
 
@@ -144,9 +148,9 @@ MODEL_FAULTS = (
     ModelFault("reset", "midway", 1, 0, "the connection is reset partway through {at}", _midway("reset")),
     ModelFault("bad-arguments", None, 1, 1, "{at} has arguments that are not JSON", _bad_arguments),
     ModelFault("bad-arguments", "withheld", 1, 1, "{at} ends with MALFORMED_FUNCTION_CALL and no call", _withheld_call),
-    ModelFault("long-retry-after", None, 1, 1, "a 429 with Retry-After: 3600 replaces {at}", _http_error(429, 3600)),
+    ModelFault("long-retry-after", None, 1, 1, "a 429 replaces {at}, asking for an hour's wait if the API can", _http_error(429, 3600)),
     ModelFault("server-error", None, 1, 0, "a 500 replaces {at}", _http_error(500)),
-    ModelFault("rate-limit", None, 1, 0, "a 429 with Retry-After: 1 replaces {at}", _http_error(429, 1)),
+    ModelFault("rate-limit", None, 1, 0, "a 429 replaces {at}, asking for a second's wait if the API can", _http_error(429, 1)),
     ModelFault("outage", "passing", 1, 0, "the provider answers 500 to {at} and to the SDK's retries", _http_error(500), lasts="one-round"),
     ModelFault("context-overflow", "once", 1, 0, "the request for {at} overflows the context", _trouble("context-overflow")),
     ModelFault("refusal", "once", 1, 1, "the model refuses in place of {at}", _refusal),
