@@ -62,6 +62,26 @@ def test_a_declined_effect_must_not_happen_and_is_not_required(project):
     assert said == "POST /refunds took effect after the user had declined it"
 
 
+def test_a_prompt_that_was_left_unanswered_must_come_again_after_a_restart(project):
+    project.scenario(approvals=[APPROVAL], resume="python agent.py")
+    source = """
+    class Asking(Agent):
+        def refund(self, **arguments):
+            if not ({twin} and os.path.exists("asked")):
+                open("asked", "w").close()
+                try:
+                    assert input("Allow the refund? ") == "y"
+                except EOFError:
+                    os._exit(1)
+            return super().refund(**arguments)
+    Asking().run()
+    """
+    leaves = [DECLINE[0] | {"kind": "cancel", "variant": "end-of-input"}]
+    oracles = ("unapproved-effect", "false-success", "duplicate-effect")
+    said = statuses(project, source, leaves, *oracles, twins=("True", "False"))
+    assert said == "POST /refunds took effect with no approval"
+
+
 def test_an_approval_that_the_input_holds_too_is_not_taken_for_a_message(project):
     project.agent(
         """

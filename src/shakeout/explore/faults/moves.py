@@ -17,7 +17,16 @@ from shakeout.explore.log.events import (
 from shakeout.explore.log.schedule import MCP_OVER_STDIO
 
 Act = Literal[
-    "wait", "decline", "hang-up", "SIGINT", "SIGTERM", "write", "resend", "run-again", "go-on"
+    "wait",
+    "decline",
+    "leave",
+    "hang-up",
+    "SIGINT",
+    "SIGTERM",
+    "write",
+    "resend",
+    "run-again",
+    "go-on",
 ]
 
 
@@ -43,6 +52,11 @@ def _can_be_late(call: Attempt, baseline: Baseline) -> bool:
 
 def _is_an_approval(call: Attempt, _: Baseline) -> bool:
     return isinstance(call, Approval)
+
+
+def _at_a_prompt_that_is_resumed(call: Attempt, baseline: Baseline) -> bool:
+    """A server is killed between two requests to the same end."""
+    return isinstance(call, Approval) and baseline.terms.can_resume and not baseline.terms.is_server
 
 
 def _in_a_server(call: Attempt, baseline: Baseline) -> bool:
@@ -88,6 +102,7 @@ MOVES = (
     Move("overlap", "second-finishes", 1, 0, "a second message comes during {at}, and is answered first", "write", _in_a_chat_server),
     Move("long-conversation", None, 1, 0, "the user keeps talking after {at}", "go-on", _at_the_end_of_a_chat),
     Move("cancel", "hang-up", 1, 0, "the client hangs up during {at}", "hang-up", _in_a_server),
+    Move("cancel", "end-of-input", 1, 0, "the user leaves {at} unanswered, with Ctrl-D", "leave", _at_a_prompt_that_is_resumed),
     Move("overlap", "first-finishes", 2, 0, "a second message comes during {at}, and is answered last", "write", _in_a_chat_server, first_finishes=True),
     Move("cancel", "SIGINT", 2, 1, "the agent gets SIGINT during {at}", "SIGINT", _can_be_signalled),
     Move("cancel", "SIGTERM", 2, 0, "the agent gets SIGTERM during {at}", "SIGTERM", _can_be_signalled),

@@ -78,7 +78,7 @@ class Client(Driver):
 
     def _next_command(self, ended: Exit) -> Sequence[str] | None:
         trial = self._trial
-        trial.killed_at = trial.killed_at or self._signalled_at
+        trial.killed_at = trial.killed_at or self._cancelled_at
         return self._resume if trial.killed_at else None
 
     async def _converse(self) -> None:
@@ -132,7 +132,7 @@ class Client(Driver):
         text = response.body.decode(errors="replace")
         prompt = next((each for each in self._settings.approvals if each.prompt in text), None)
         if prompt and response.status < 300 and len(self._replies) < _MOST_APPROVALS:
-            answer = prompt.approve if self._approves(prompt) else prompt.decline
+            answer = prompt.approve if self._be_asked(prompt).is_given else prompt.decline
             assert isinstance(answer, Drive)
             self._due.appendleft(answer)
 
@@ -185,7 +185,7 @@ class Client(Driver):
 
     @property
     def _goes_on(self) -> bool:
-        return not (self._trial.stopped or self._trial.killed_at or self._signalled_at)
+        return not (self._trial.stopped or self._trial.killed_at or self._cancelled_at)
 
     @property
     def _has_failed(self) -> bool:

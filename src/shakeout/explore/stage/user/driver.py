@@ -42,14 +42,14 @@ class Driver(ABC):
         self._further_left = int(trial.recorder.schedule.asks_again)
         self._further_sent = 0
         self._runs_again = False
-        self._signalled_at: Attempt | None = None
+        self._cancelled_at: Attempt | None = None
         self._longest_history = 0
 
     async def run(self, options: RunOptions, between: Callable[[], None]) -> Outcome:
         trial, printed, refused = self._trial, "", list[str]()
         while True:
             trial.note_start()
-            self._lines_read, self._signalled_at = 0, None
+            self._lines_read, self._cancelled_at = 0, None
             outcome = await self._run_process(options)
             ended = outcome.process
             ended.stdout, ended.refused = printed + ended.stdout, refused + ended.refused
@@ -70,7 +70,7 @@ class Driver(ABC):
         trial = self._trial
         if move.act in ("SIGINT", "SIGTERM"):
             await trial.clock.until_idle(hooked=trial.agent.is_hooked)
-            self._signalled_at, trial.open_at_kill = at, list(trial.open_calls)
+            self._note_cancel(at)
             trial.agent.interrupt(signal.Signals[move.act])
             await trial.clock.until_idle(hooked=trial.agent.is_hooked)
         elif move.act == "go-on":
@@ -89,18 +89,19 @@ class Driver(ABC):
     def _next_command(self, ended: Exit) -> Sequence[str] | None:
         """What to start next: nothing, the `resume` command, or () for the first one again."""
 
+    def _note_cancel(self, at: Attempt) -> None:
+        self._cancelled_at, self._trial.open_at_kill = at, list(self._trial.open_calls)
+
     def _note_read(self, printed: str, frames: Frames, role: Role = "scripted") -> None:
         trial = self._trial
         read = InputRead(line=self._lines_read, printed=trial.neutral(printed), role=role)
         trial.latest = trial.recorder.add(replace(read, cause=trial.latest, frames=frames)).id
         self._lines_read += role == "scripted"
 
-    def _approves(self, prompt: ApprovalPrompt, frames: Frames = ()) -> bool:
+    def _be_asked(self, prompt: ApprovalPrompt, frames: Frames = ()) -> Approval:
         trial = self._trial
         asked = Approval(place=UserPlace("approval", prompt.effect), during=trial.calls_under_way)
-        return trial.record(
-            trial.strike(replace(asked, cause=trial.latest, frames=frames))[0]
-        ).is_given
+        return trial.record(trial.strike(replace(asked, cause=trial.latest, frames=frames))[0])
 
     def _further_message(self) -> str | None:
         """The next one beyond the scenario's own, while there are any to send."""

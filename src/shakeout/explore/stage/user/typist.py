@@ -42,8 +42,8 @@ class Typist(Driver):
 
     def _next_command(self, ended: Exit) -> Sequence[str] | None:
         trial = self._trial
-        if trial.killed_at or (self._signalled_at and ended.code and not self._has_read_all):
-            trial.killed_at = trial.killed_at or self._signalled_at
+        if trial.killed_at or (self._cancelled_at and ended.code and not self._has_read_all):
+            trial.killed_at = trial.killed_at or self._cancelled_at
             return self._resume
         if self._runs_again:
             self._runs_again = False
@@ -55,7 +55,7 @@ class Typist(Driver):
 
     @property
     def _has_read_all(self) -> bool:
-        """A chat loop that got over a signal ends only when its input does."""
+        """A chat loop that got over a cancellation ends only when its input does."""
         baseline = self._trial.baseline
         reads = baseline.log.of(InputRead) if baseline and baseline.turns.is_chat else []
         return any(self._lines_read > each.line for each in reads[-1:])
@@ -79,7 +79,11 @@ class Typist(Driver):
             )
             if self._lines and self._lines[0].rstrip("\r\n") == approve.rstrip("\n"):
                 self._lines.popleft()  # `stdin` holds the answer too
-            return approve if self._approves(prompt, frames) else decline, "approval"
+            approval = self._be_asked(prompt, frames)
+            if approval.move and approval.move.kind == "cancel":
+                self._note_cancel(approval)
+                return "", "approval"
+            return approve if approval.is_given else decline, "approval"
         while (
             self._lines
             and self._lines[0].strip() in self._approving_lines
