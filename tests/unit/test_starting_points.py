@@ -156,9 +156,10 @@ def test_no_secret_reaches_the_script(read):
         (otlp({"gen_ai.operation.name": "chat"}), "CAPTURE_MESSAGE_CONTENT"),
         ([USER, DONE] * (MOST_REPLIES + 1), "limit of 200 replies"),
         ([DONE | {"content": "word " * 250_000}], "limit of 1 MiB"),
+        ([DONE | {"tool_calls": [{"function": {"name": None}}]}], "names no tool"),
         ("[" * 100_000, "nested too deeply"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_is_no_trace_or_too_large_is_refused(read, trace, words):
     with pytest.raises(InputError, match=words):

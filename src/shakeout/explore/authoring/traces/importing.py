@@ -90,6 +90,8 @@ def _imported(documents: list[object], redact: Callable[[str], str], path: Path)
         nothing = f"there is no reply of a model here; {_FORMS}"
     if len(spans) > 3 * MOST_REPLIES or len(answered := _answered(spans)) > MOST_REPLIES:
         raise InputError(f"the run is over the limit of {MOST_REPLIES} replies of the model", path)
+    if any(not call.name for each in spans for call in _calls_of(each)):
+        raise InputError("a tool call names no tool, so the script would miss a step", path)
     items = {item: None for each in spans for item in (*each.asked, *_calls_of(each))}
     own = Redactor(secret for item in items for secret in _secrets_in(item, path))
     longest = max((each.asked for each in reversed(spans) if not each.tool), key=len, default=[])

@@ -97,9 +97,9 @@ def _in_part(part: object, role: str) -> Iterator[Item]:
 def _call_in(call: Json) -> Iterator[Call]:
     function = call["function"] if isinstance(call.get("function"), dict) else call
     name = _first(function, "name", "toolName")
-    if name and isinstance(name, str):
-        id_ = _first(call, "call_id", "id", "toolCallId", "toolUseId")
-        yield call_of(id_, name, _first(function, "arguments", "input", "args"))
+    id_ = _first(call, "call_id", "id", "toolCallId", "toolUseId")
+    arguments = _first(function, "arguments", "input", "args")
+    yield call_of(id_, name if isinstance(name, str) else "", arguments)
 
 
 def _first(fields: Json, *names: str) -> object:
