@@ -28,12 +28,15 @@ def test_libraries_are_imported_once_and_the_users_modules_every_time(
         "library",
         f"import os\n{tally}('L')\nURL = os.environ['OPENAI_BASE_URL']\nMODE = os.environ['MODE']",
     )
+    bare_python("later", "import os\nos.environ['MODE']")
     project.write("mine.py", f"{tally}('m')")
     project.agent("""
         import importlib.util
         assert not importlib.util.find_spec("shakeout") and "MODE" not in os.environ
         os.environ["MODE"] = "set first"
         import library, mine
+        os.environ["MODE"] = "set for a while"
+        import later
         assert (library.URL, library.MODE) == (os.environ["OPENAI_BASE_URL"], "set first")
         Agent().run()
     """)

@@ -115,11 +115,14 @@ class _OwnModuleBlocker:
             raise CannotFork(f"a library imports your own module `{name}` as it loads")
 
 
-def preload(plan: Message) -> dict[str, str | None]:
-    """Follow a learner's plan. Returns those of the program's variables that libraries read."""
+def preload(plan: Message) -> dict[str, list[str | None]]:
+    """Follow a learner's plan. Returns those of the program's variables that libraries read.
+
+    Each comes with all the values that it had, since one may be set only for a while.
+    """
     before = dict(os.environ)
-    applied: dict[str, str | None] = {}
-    baked: dict[str, str | None] = {}
+    applied: dict[str, list[str | None]] = {}
+    baked: dict[str, list[str | None]] = {}
     environ: Any = type(os.environ)
     real_read = environ.__getitem__
 
@@ -134,9 +137,9 @@ def preload(plan: Message) -> dict[str, str | None]:
     try:
         for name, *value in plan["steps"]:
             if value:
-                applied.pop(name, None)
+                earlier = applied.pop(name, [])
                 _set_variable(name, value[0])
-                applied[name] = value[0]
+                applied[name] = [*earlier, value[0]]
             elif name not in sys.modules:
                 # What fails here is imported by each trial instead, in its natural order.
                 with contextlib.suppress(Exception):
@@ -153,11 +156,11 @@ def preload(plan: Message) -> dict[str, str | None]:
     return baked
 
 
-def watch_baked_variables(baked: dict[str, str | None], channel: Channel) -> None:
+def watch_baked_variables(baked: dict[str, list[str | None]], channel: Channel) -> None:
     """Report a variable that this run sets to another value than the libraries were given."""
 
     def check(name: bytes, value: bytes) -> None:
-        if baked.pop(os.fsdecode(name), os.fsdecode(value)) != os.fsdecode(value):
+        if os.fsdecode(value) not in baked.pop(os.fsdecode(name), [os.fsdecode(value)]):
             channel.tell(op="stale", name=os.fsdecode(name))
 
     on_event("os.putenv", check)
