@@ -69,7 +69,8 @@ def retry_storm(run: Comparison) -> Iterator[Harm]:
                 said = f"{first.place} was sent {len(sends)} times for one tool call"
                 yield Harm(AT_A_SERVICE, said, first, None, answer)
             else:
-                said = f"the request for {first.place} was sent {len(sends)} times"
+                about = "" if isinstance(first, RejectedCall) else "the request for "
+                said = f"{about}{first.place} was sent {len(sends)} times"
                 yield Harm(AT_THE_MODEL, said, first, None, answer)
         elif _clean_sends(first, run) <= 1:
             yield from _too_soon(sends)
