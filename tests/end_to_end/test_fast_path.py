@@ -55,14 +55,53 @@ def test_libraries_are_imported_once_and_the_users_modules_every_time(
                 "name='pump').start()"
             ),
             "import library",
-            "starts a thread as it is imported (pump)",
+            "`library` starts a thread as it is imported (pump)",
         ),
-        ("import kit", "import library", "imports your own module `kit`"),
+        ("import kit", "import library", "`library` imports your own module `kit`"),
         (
             "import os\nRUN = os.environ['RUN']",
             "os.environ['RUN'] = str(os.getpid())\nimport library",
-            "reads RUN as it is imported",
+            "`library` reads RUN as it is imported",
         ),
+    ],
+)
+def test_only_a_library_that_objects_is_left_out_with_those_that_import_it(
+    project, bare_python, tmp_path, library, agent, reason
+):
+    bare_python("library", library)
+    bare_python("wrapper", "try:\n    import library\nexcept Exception:\n    library = None")
+    bare_python(
+        "innocent", f"import os\nopen({str(tmp_path / 'pid')!r}, 'w').write(str(os.getpid()))"
+    )
+    project.agent(
+        f"{agent}\nimport wrapper, innocent\nassert wrapper.library is library\nAgent().run()\n"
+        f"open({str(tmp_path / 'agent')!r}, 'w').write(str(os.getpid()))"
+    )
+    ran = project.glance()
+    assert (ran.code, ran.json["forked"]) == (0, True)
+    assert reason in ran.notes
+    assert "`wrapper` imports `library`" in ran.notes
+    assert (tmp_path / "pid").read_text() != (tmp_path / "agent").read_text()
+
+
+def test_a_variable_that_a_library_sets_for_a_moment_does_not_count_as_changing(
+    project, bare_python
+):
+    bare_python("inner", "import os\nos.environ.get('QUIET')")
+    bare_python("later", "import os\nos.environ.get('QUIET')")
+    bare_python(
+        "library",
+        "import os\ndef run():\n    os.environ['QUIET'] = '1'\n    import inner\n"
+        "    del os.environ['QUIET']",
+    )
+    project.agent("import library\nlibrary.run()\nimport later\nAgent().run()")
+    ran = project.glance()
+    assert (ran.code, ran.json["forked"], "QUIET" in ran.notes) == (0, True, False)
+
+
+@pytest.mark.parametrize(
+    ("library", "agent", "reason"),
+    [
         (
             "import os\nPID = os.getpid()",
             "import library\nassert library.PID == os.getpid()",

@@ -27,8 +27,12 @@ class Line(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._on_close(self)
 
+    @property
+    def is_open(self) -> bool:
+        return not self._transport.is_closing()
+
     def send(self, **message: object) -> None:
-        if not self._transport.is_closing():
+        if self.is_open:
             self._transport.write(json.dumps(message).encode() + b"\n")
 
     def close(self) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -12,13 +11,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from shakeout.launch.control import Line, Message
-from shakeout.launch.output import Output
+from shakeout.launch.output import KEPT_BYTES, Output
+from shakeout.launch.parents import Parent, SetUpParent
 from shakeout.launch.runs import Exit, ImportPlan, ParentLost, RunOptions
 from shakeout.launch.workspace import Workspace
 
 _INSIDE = Path(__file__).parent / "inside"
 _NODE_SCRIPTS = ("node/boot.cjs", "guard.cjs")
 _WARM_UP_SECONDS = 300
+_MOST_WARM_UPS = 6  # each finds more of the libraries that import one which is left out
+_SET_UP_WORTH_SHARING = 0.005  # seconds of CPU
 
 
 @dataclass(frozen=True)
@@ -32,42 +34,6 @@ class Reach:
     )  # stubbed: our plain and TLS ports
     authority: Path | None = None  # the certificate that signed those hosts'
     databases: Mapping[str, str] = field(default_factory=dict)  # variables, by path or name
-
-
-class _Parent:
-    """A process that forks the runs. It ends them, and itself, when its line closes."""
-
-    def __init__(self, process: subprocess.Popen[bytes]) -> None:
-        self.process = process
-        self.line: Line | None = None
-        self.busy = False
-        self.messages: asyncio.Queue[Message | None] = asyncio.Queue()
-
-    async def next_message(self) -> Message:
-        message = await self.messages.get()
-        if message is None:
-            raise ParentLost("the parent process of the trials has died")
-        return message
-
-    async def greeting(self) -> Message:
-        # Until it connects, there is no line whose closing would tell of its death.
-        while self.messages.empty():
-            if self.process.poll() is not None:
-                raise ParentLost("the parent process of the trials did not start")
-            await asyncio.sleep(0.005)
-        return await self.next_message()
-
-    async def close(self) -> None:
-        if self.line is not None:
-            self.line.close()
-        for _ in range(1000 if self.busy else 0):
-            if self.process.poll() is not None:
-                break
-            await asyncio.sleep(0.005)
-        if self.process.returncode is None:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.process.pid, signal.SIGKILL)
-            self.process.wait()
 
 
 class Launcher:
@@ -89,6 +55,7 @@ class Launcher:
         self._command = list(command)
         self._program = self._command  # the part before the program's own arguments
         self._cwd = cwd
+        self._workspace = workspace
         self._control = workspace.home / f"{name}.sock"
         self._stdin = workspace.home / f"{name}.in"
         self._stdin_text: str | None = None
@@ -102,16 +69,21 @@ class Launcher:
             self._env = _guarded_environment(env, settings, workspace, reach)
         self._stdout, self._stderr = Output(self._flooded), Output(self._flooded)
         self._server: asyncio.Server | None = None
-        self._keeper: _Parent | None = None
-        self._warm: _Parent | None = None
-        self._arriving: _Parent | None = None
-        self._running: _Parent | None = None
+        self._keeper: Parent | None = None
+        self._warm: Parent | None = None
+        self._set_up: SetUpParent | None = None
+        self._may_skip_set_up = False
+        self._objections: dict[str, str] = {}
+        self.left_out: dict[str, str] = {}  # libraries that each run imports, and what they do
+        self._arriving: Parent | None = None
+        self._running: Parent | None = None
         self._options, self._exit = RunOptions(), Exit()
         self._signal: int | None = None
 
     async def warm_up(self, plan: ImportPlan, env: Mapping[str, str] | None = None) -> str | None:
         """Start a parent that has imported the libraries. Returns what stood in the way, if any."""
         await self.cool_down()
+        self._objections = {}
         variables = self._env | dict(env or {}) | {"SHAKEOUT_PARENT": "1"}
         self._warm = parent = await self._spawn(self._command, variables)
         obstacle: str | None
@@ -126,39 +98,84 @@ class Launcher:
                 else:
                     assert parent.line is not None
                     parent.line.send(**plan)
-                    obstacle = (await parent.next_message())["obstacle"]
+                    answer = await parent.next_message()
+                    obstacle, self._objections = answer["obstacle"], answer.get("libraries", {})
         except (ParentLost, TimeoutError):
             obstacle = "its libraries could not be imported ahead of time"
         if obstacle is not None:
             await self.cool_down()
         return obstacle
 
+    async def warm_up_partly(self, plan: ImportPlan) -> str | None:
+        """As `warm_up`, but libraries that stand in the way are left for each run to import."""
+        self.left_out = {}
+        for _ in range(_MOST_WARM_UPS):
+            obstacle = await self.warm_up(plan | {"left_out": list(self.left_out)})
+            if not self._objections.keys() - self.left_out.keys():
+                break
+            self.left_out = self._objections | self.left_out
+        return obstacle
+
+    async def share_set_up(self, stdin: str, port: int | None = None) -> bool:
+        """Have the program run once up to its first call to the outside, for runs to fork there.
+
+        Tells whether that could be done, and was worth it. The workspace must be as restored.
+        A server has a `port`, which is 0 if any will do.
+        """
+        if self._warm is None or self._warm.line is None or sys.platform != "linux":
+            return False
+        self._arriving = self._set_up = parent = SetUpParent(self._warm.process, stdin, port)
+        order = self._order(self._warm, RunOptions(stdin=stdin, substitute=parent.substitute))
+        self._stdout.take()
+        self._stderr.take()
+        self._warm.line.send(op="branch", port=parent.port, **order)
+        with suppress(ParentLost, TimeoutError):
+            async with asyncio.timeout(_WARM_UP_SECONDS):
+                parent.pid = (await parent.greeting())["pid"]
+                answer = await parent.next_message()
+            (parent.printed, printed), (parent.logged, logged) = (
+                self._stdout.take(),
+                self._stderr.take(),
+            )
+            is_kept_whole = printed + logged <= KEPT_BYTES and not self._workspace.changes()
+            if (
+                not answer["obstacle"]
+                and is_kept_whole
+                and answer["seconds"] > _SET_UP_WORTH_SHARING
+            ):
+                return True
+        await self.forget_set_up()
+        return False
+
+    async def forget_set_up(self) -> None:
+        if self._set_up is not None:
+            await self._set_up.close()
+            self._set_up = None
+
+    def begin_trial(self, *, others_ran: bool) -> None:
+        """The workspace was restored, so the next run alone may find it as the set-up did."""
+        self._may_skip_set_up = self._set_up is not None and not (
+            others_ran and self._workspace.changes()
+        )
+
+    @property
+    def next_port(self) -> int | None:
+        """The one for `{port}` in the next run, if that is not the caller's to choose."""
+        return self._set_up.port if self._set_up and self._may_skip_set_up else None
+
     async def cool_down(self) -> None:
+        await self.forget_set_up()
         if self._warm is not None:
             await self._warm.close()
             self._warm = None
 
     async def run(self, options: RunOptions) -> Exit:
         """Run the command to its end. No descendant outlives this call."""
-        command = list(options.command or self._command)
-        can_fork = not options.fresh and command[: len(self._program)] == self._program
-        parent = self._warm if self._warm and can_fork else await self._ready_keeper()
+        parent = await self._parent_for(options)
         assert parent.line is not None
-        if options.stdin != self._stdin_text:
-            self._stdin.write_text(options.stdin, encoding="utf-8")
-            self._stdin_text = options.stdin
-        order: Message = {"cwd": str(self._cwd), "stdin": str(self._stdin)}
-        order["output"] = options.output and str(options.output)
-        if parent is self._warm:
-            order["env"] = dict(options.env)
-            order["substitute"] = dict(options.substitute)
-            order["arguments"] = command[len(self._program) :] if options.command else None
-        else:
-            order["argv"] = [_substituted(word, options) for word in command]
-            order["env"] = {name: _substituted(text, options) for name, text in self._env.items()}
-            order["env"] |= options.env
-        self._stdout.take()
-        self._stderr.take()
+        order = self._order(parent, options)
+        self._stdout.begin_with(parent.printed)
+        self._stderr.begin_with(parent.logged)
         self._options, self._exit, self._running = options, Exit(), parent
         parent.busy, self._signal = True, None
         parent.line.send(op="start", **order)
@@ -221,7 +238,39 @@ class Launcher:
         self._stdout.close()
         self._stderr.close()
 
-    async def _ready_keeper(self) -> _Parent:
+    async def _parent_for(self, options: RunOptions) -> Parent:
+        set_up = self._set_up if self._may_skip_set_up else None
+        self._may_skip_set_up = False
+        command = list(options.command or self._command)
+        if not self._warm or options.fresh or command[: len(self._program)] != self._program:
+            return await self._ready_keeper()
+        is_usual = not (options.command or options.env or options.output or options.shift)
+        if (
+            set_up
+            and is_usual
+            and (options.stdin, options.substitute) == (set_up.stdin, set_up.substitute)
+        ):
+            return set_up
+        return self._warm
+
+    def _order(self, parent: Parent, options: RunOptions) -> Message:
+        command = list(options.command or self._command)
+        if options.stdin != self._stdin_text:
+            self._stdin.write_text(options.stdin, encoding="utf-8")
+            self._stdin_text = options.stdin
+        order: Message = {"cwd": str(self._cwd), "stdin": str(self._stdin)}
+        order["output"] = options.output and str(options.output)
+        if parent is self._keeper:
+            order["argv"] = [_substituted(word, options) for word in command]
+            order["env"] = {name: _substituted(text, options) for name, text in self._env.items()}
+            order["env"] |= options.env
+        else:
+            order["env"] = dict(options.env)
+            order["substitute"] = dict(options.substitute)
+            order["arguments"] = command[len(self._program) :] if options.command else None
+        return order
+
+    async def _ready_keeper(self) -> Parent:
         if self._keeper is None:
             command = [sys.executable, "-I", "-S", str(_INSIDE / "keeper.py"), str(self._control)]
             self._keeper = await self._spawn(command, None)
@@ -229,7 +278,7 @@ class Launcher:
             await self._keeper.greeting()
         return self._keeper
 
-    async def _spawn(self, command: Sequence[str], env: Mapping[str, str] | None) -> _Parent:
+    async def _spawn(self, command: Sequence[str], env: Mapping[str, str] | None) -> Parent:
         if self._server is None:
             self._server = await asyncio.get_running_loop().create_unix_server(
                 lambda: Line(self._on_message, self._on_close), str(self._control)
@@ -243,7 +292,7 @@ class Launcher:
             stderr=self._stderr.writer,
             start_new_session=True,
         )
-        self._arriving = _Parent(process)
+        self._arriving = Parent(process)
         return self._arriving
 
     def _flooded(self) -> None:
@@ -251,8 +300,9 @@ class Launcher:
             self._exit.flooded = True
             self.stop()
 
-    def _parent_on(self, line: Line) -> _Parent | None:
-        return next((p for p in (self._warm, self._keeper) if p and p.line is line), None)
+    def _parent_on(self, line: Line) -> Parent | None:
+        parents = (self._warm, self._set_up, self._keeper)
+        return next((each for each in parents if each and each.line is line), None)
 
     def _on_close(self, line: Line) -> None:
         if parent := self._parent_on(line):

@@ -33,6 +33,12 @@ class Output:
         self._tail, self._total, self._marked = bytearray(), 0, 0
         return taken
 
+    def begin_with(self, text: str) -> None:
+        """Forget what was written so far, and count `text` as the first of what follows."""
+        self.take()
+        self._tail += text.encode()
+        self._total = len(self._tail)
+
     def close(self) -> None:
         asyncio.get_running_loop().remove_reader(self._reader)
         os.close(self._reader)

@@ -16,7 +16,7 @@ from shakeout.explore.log.log import Log
 from shakeout.explore.log.schedule import Schedule
 from shakeout.explore.scenario.reading import Scenario
 from shakeout.explore.stage.stage import Conditions, Stage
-from shakeout.launch.runs import RunOptions
+from shakeout.launch.runs import ImportPlan, RunOptions
 
 # Over a day, and changing every smaller unit too.
 _DATE_SHIFT = 86_400 + 3_600 + 60 + 1.5
@@ -82,22 +82,48 @@ class CleanRuns:
         first, plan = self.stages[0], self.stages[0].imports
         await asyncio.gather(*(stage.warm_services(first) for stage in self.stages))
         if plan is None:
-            obstacle: str | None = troubles.why_not_forked(fresh, real_time=self.real_time)
+            outcome: Baseline | str = troubles.why_not_forked(fresh, real_time=self.real_time)
         else:
-            for stage in self.stages:
-                stage.reset_folder()
-            obstacles = await asyncio.gather(*(s.warm_agent(plan, first) for s in self.stages))
-            obstacle = next(filter(None, obstacles), None)
-        if obstacle is None:
-            forked, moved = await self._run(), await self._run(moved=True)
-            baseline = Baseline(forked, moved, self.scenario.terms)
-            obstacle = self._how_forks_differ(fresh, baseline)
-            if obstacle is None:
-                self.forked = True
-                return baseline
+            outcome = await self._fork(plan, fresh)
+        if isinstance(outcome, str):
             await asyncio.gather(*(stage.cool_down() for stage in self.stages))
-        self.note(f"Every trial starts a fresh process, which is slower: {obstacle}.")
-        return None
+            self.note(f"Every trial starts a fresh process, which is slower: {outcome}.")
+            return None
+        self.forked = True
+        if reasons := [f"`{name}` {does}" for name, does in first.left_out.items()]:
+            self.note(f"Every trial imports a library anew, which is slower: {'; '.join(reasons)}.")
+        await self._share_set_up(outcome)
+        return outcome
+
+    async def _fork(self, plan: ImportPlan, fresh: Log) -> Baseline | str:
+        """What forked clean runs show, or else why the agent cannot be forked."""
+        for stage in self.stages:
+            stage.reset_folder()
+        obstacles = await asyncio.gather(*(s.warm_agent(plan, self.stages[0]) for s in self.stages))
+        if obstacle := next(filter(None, obstacles), None):
+            return obstacle
+        forked, moved = await self._run(), await self._run(moved=True)
+        changing = {*forked.remarks.stale_variables, *moved.remarks.stale_variables}
+        if changing and "changing" not in plan:
+            return await self._fork(plan | {"changing": sorted(changing)}, fresh)
+        baseline = Baseline(forked, moved, self.scenario.terms)
+        return self._how_forks_differ(fresh, baseline) or baseline
+
+    async def _share_set_up(self, baseline: Baseline) -> None:
+        """The baseline is from runs that each did their own, so it knows which values vary."""
+        if not await self.stages[0].share_set_up():
+            return
+        # This run is not counted: whether there is one depends on the speed of the machine.
+        options = RunOptions(seed=self.seed_for("cleanFalse"))
+        shared = await self.stages[0].run(Schedule(), Conditions(options, self.real_time, None))
+        forked, moved = baseline.recorded
+        prints_alike = shared.ended.stdout == forked.ended.stdout or (
+            forked.ended.stdout != moved.ended.stdout
+        )
+        if self._why_failed(shared) or self._how_forks_differ(shared, baseline) or not prints_alike:
+            await self.stages[0].forget_set_up()
+        else:
+            await asyncio.gather(*(stage.share_set_up() for stage in self.stages[1:]))
 
     async def _stay_fresh(self, fresh: Log) -> Baseline:
         moved = await self._run(moved=True)

@@ -144,7 +144,7 @@ class Started(Upstream):
         await self.start(RunOptions(learn=options.learn, shift=options.shift))
 
     async def start(self, options: RunOptions) -> None:
-        port = self._port or _free_port()
+        port = self._port or self.launcher.next_port or _free_port()
         if self._port and _is_listening(port):  # our requests would go to someone else's server
             raise ServiceDown(f"{self._title} needs the port {port}, which is in use")
         self._origin = f"http://127.0.0.1:{port}"

@@ -139,13 +139,26 @@ class Stage:
         self._databases.drop()
 
     async def warm_agent(self, plan: ImportPlan, learnt_on: "Stage") -> str | None:
-        return await self._agent.warm_up(self._adapted(plan, learnt_on))
+        return await self._agent.warm_up_partly(self._adapted(plan, learnt_on))
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The libraries that the agent imports anew in each trial, and why."""
+        return self._agent.left_out
+
+    async def share_set_up(self) -> bool:
+        self.reset_folder()
+        port = (self._settings.port or 0) if self._settings.request else None
+        return await self._agent.share_set_up(self._scenario.stdin, port)
+
+    async def forget_set_up(self) -> None:
+        await self._agent.forget_set_up()
 
     async def warm_services(self, learnt_on: "Stage") -> None:
         for name, backend in self._backends.items():
             teacher = learnt_on._backends[name]
             if isinstance(backend, Started) and isinstance(teacher, Started) and teacher.imports:
-                await backend.launcher.warm_up(self._adapted(teacher.imports, learnt_on))
+                await backend.launcher.warm_up_partly(self._adapted(teacher.imports, learnt_on))
 
     async def cool_down(self) -> None:
         for launcher in self._launchers:
@@ -160,6 +173,8 @@ class Stage:
             await self._databases.reset()
             for backend in self._backends.values():
                 await backend.begin(conditions.options)
+            others_ran = any(isinstance(each, Started) for each in self._backends.values())
+            self._agent.begin_trial(others_ran=others_ran)
             return await self._play(self._new_trial(schedule, conditions), conditions)
         except ServiceDown as error:
             reason = self._environment.redact(self._without_particulars(str(error)))

@@ -19,8 +19,10 @@ from .files import FileGuard, Writes
 from .frames import Frames
 from .hooks import after_import, on_event
 from .mcp_callers import McpCallers
+from .preloading import CannotFork, Preloader
 from .rehearsal import Rehearsal
 from .senders import Senders
+from .set_up import SharedSetUp
 from .skipping import Timekeeper
 from .tools import Tools
 
@@ -55,8 +57,21 @@ def boot() -> None:
     blocking.install()
     transactions.install(actions, settings["databases"])
     if os.environ.pop("SHAKEOUT_PARENT", None):
-        _take_on(_become_parent(channel, Rehearsal()))
-        _join_run(channel, actions, guard, settings)
+        rehearsal = Rehearsal()
+        order = _become_parent(channel, rehearsal)
+
+        def join_run() -> None:
+            _begin_child(rehearsal)
+            _join_run(channel, actions, guard, settings)
+
+        if order["op"] == "branch":
+            os.environ["SHAKEOUT_OWNER"] = "parent"
+            stdin.install(channel, frames)
+            between_runs = functools.partial(rehearsal.between_children, freeze=False)
+            set_up = SharedSetUp(channel, actions.keeper, _libraries(), settings)
+            set_up.begin(order["port"], between_runs, join_run)
+        else:
+            join_run()
         program.run()
     _join_run(channel, actions, guard, settings)
 
@@ -65,7 +80,9 @@ def _boot_unguarded(channel: Channel) -> None:
     """For a test suite, which must behave just as it does without us."""
     if os.environ.pop("SHAKEOUT_PARENT", None):
         os.environ["SHAKEOUT_OWNER"] = "parent"
-        _take_on(_become_parent(channel, Entropy()))
+        entropy = Entropy()
+        _become_parent(channel, entropy)
+        _begin_child(entropy)
         program.run()
     elif _is_first_python():
         os.environ["SHAKEOUT_OWNER"] = str(os.getpid())
@@ -117,11 +134,12 @@ def _run_the_sitecustomize_that_we_hid() -> None:
 def _become_parent(channel: Channel, carer: Rehearsal | Entropy) -> Message:
     plan = channel.ask(op="parent", pid=os.getpid(), arguments=len(sys.argv) - 1)
     gc.disable()  # collections during the imports would find almost nothing
+    preloader = Preloader(plan)
     try:
         program.prepare()
-        baked = imports.preload(plan)
-    except imports.CannotFork as obstacle:
-        channel.tell(op="warm", obstacle=str(obstacle))
+        preloader.load()
+    except CannotFork as obstacle:
+        channel.tell(op="warm", obstacle=str(obstacle), libraries=obstacle.libraries)
         os._exit(0)
     carer.take_stock()
     _libraries()  # once here, and not in every child
@@ -132,11 +150,14 @@ def _become_parent(channel: Channel, carer: Rehearsal | Entropy) -> Message:
     gc.enable()
     channel.tell(op="warm", obstacle=None)
     order = parent.serve(channel, carer.between_children)
+    _take_on(order)
+    preloader.watch_variables(channel)
+    return order
+
+
+def _begin_child(carer: Rehearsal | Entropy) -> None:
     carer.begin_child()
     atexit.register(carer.end_child)
-    if baked:
-        imports.watch_baked_variables(baked, channel)
-    return order
 
 
 def _join_run(

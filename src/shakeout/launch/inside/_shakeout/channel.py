@@ -6,6 +6,8 @@ import json
 import os
 from typing import Any
 
+from . import tripwire
+
 Message = dict[str, Any]
 
 
@@ -23,10 +25,12 @@ class Channel:
         return self._connection().fileno()
 
     def tell(self, **message: object) -> None:
+        tripwire.trip()
         with self._lock:
             self._connection().sendall(json.dumps(message).encode() + b"\n")
 
     def ask(self, **message: object) -> Message:
+        tripwire.trip()
         with self._lock:
             self.tell(**message)
             return self.receive()

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from . import tripwire
 from .hooks import after_import
 
 real_monotonic = time.monotonic
@@ -13,6 +14,7 @@ real_sleep = time.sleep
 
 skipped = 0.0
 shift = 0.0  # moves the date only
+stood_still = 0.0  # between the end of a shared set-up and this run's fork
 
 # Replacements must be plain C-like callables: libraries store `time.monotonic` as a class
 # attribute, where a Python function would be bound and handed `self`.
@@ -20,7 +22,7 @@ unbound = staticmethod
 
 
 def now() -> float:
-    return real_monotonic() + skipped
+    return real_monotonic() + skipped - stood_still
 
 
 def install() -> None:
@@ -28,8 +30,8 @@ def install() -> None:
         replace(name, _running_ahead(getattr(time, name)))
         replace(f"{name}_ns", _running_ahead_ns(getattr(time, f"{name}_ns")))
     real_time, real_time_ns, real_strftime = time.time, time.time_ns, time.strftime
-    replace("time", lambda: real_time() + skipped + shift)
-    replace("time_ns", lambda: real_time_ns() + int((skipped + shift) * 1e9))
+    replace("time", lambda: _date_offset() + real_time())
+    replace("time_ns", lambda: int(_date_offset() * 1e9) + real_time_ns())
     for name in ("localtime", "gmtime", "ctime"):
         replace(name, _defaulting_to_now(getattr(time, name)))
     replace("strftime", lambda form, when=None: real_strftime(form, when or time.localtime()))
@@ -48,12 +50,17 @@ def replace(name: str, function: Callable[..., Any]) -> None:
                 namespace[key] = replacement
 
 
+def _date_offset() -> float:
+    tripwire.trip()
+    return skipped + shift
+
+
 def _running_ahead(read: Callable[[], float]) -> Callable[[], float]:
-    return lambda: read() + skipped
+    return lambda: read() + skipped - stood_still
 
 
 def _running_ahead_ns(read: Callable[[], int]) -> Callable[[], int]:
-    return lambda: read() + int(skipped * 1e9)
+    return lambda: read() + int((skipped - stood_still) * 1e9)
 
 
 def _defaulting_to_now(convert: Callable[[float], object]) -> Callable[..., object]:

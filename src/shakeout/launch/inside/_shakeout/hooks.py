@@ -9,13 +9,14 @@ from typing import Any
 _listeners: dict[str, list[Callable[..., None]]] = {}
 
 
-def on_event(names: str, listener: Callable[..., None]) -> None:
+def on_event(names: str, listener: Callable[..., None], *, first: bool = False) -> None:
     """Call `listener` with the arguments of each audit event in the space-separated `names`."""
     if not _listeners:
         # One hook serves all: Python calls every hook for every `id()` and every frame read.
         sys.addaudithook(_dispatch)
     for name in names.split():
-        _listeners.setdefault(name, []).append(listener)
+        others = _listeners.get(name, [])
+        _listeners[name] = [listener, *others] if first else [*others, listener]
 
 
 def _dispatch(event: str, arguments: tuple[Any, ...]) -> None:

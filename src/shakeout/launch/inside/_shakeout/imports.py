@@ -1,20 +1,15 @@
-"""Learning which libraries a program imports, and importing them in a parent ahead of time."""
+"""Learning which libraries a program imports, so that a parent can import them ahead."""
 
 import contextlib
 import glob
-import importlib
 import json
 import os
 import site
 import sys
-import threading
-from collections.abc import Sequence
 from types import FrameType
-from typing import Any
 
-from .channel import Channel, Message
+from .channel import Channel
 from .hooks import on_event
-from .skipping import native_threads
 
 
 class Libraries:
@@ -100,74 +95,3 @@ class Learner:
                     self._steps.append([name])
                 else:
                     self._own.append(name)
-
-
-class CannotFork(BaseException):
-    """Not an Exception, so that a library's own `except` clauses let it through."""
-
-
-class _OwnModuleBlocker:
-    def __init__(self, names: Sequence[str]) -> None:
-        self._names = set(names)
-
-    def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name in self._names:
-            raise CannotFork(f"a library imports your own module `{name}` as it loads")
-
-
-def preload(plan: Message) -> dict[str, list[str | None]]:
-    """Follow a learner's plan. Returns those of the program's variables that libraries read.
-
-    Each comes with all the values that it had, since one may be set only for a while.
-    """
-    before = dict(os.environ)
-    applied: dict[str, list[str | None]] = {}
-    baked: dict[str, list[str | None]] = {}
-    environ: Any = type(os.environ)
-    real_read = environ.__getitem__
-
-    def watched_read(self: object, name: str) -> object:
-        if name in applied:
-            baked[name] = applied[name]
-        return real_read(self, name)
-
-    blocker = _OwnModuleBlocker(plan["own"])
-    sys.meta_path.insert(0, blocker)
-    environ.__getitem__ = watched_read
-    try:
-        for name, *value in plan["steps"]:
-            if value:
-                earlier = applied.pop(name, [])
-                _set_variable(name, value[0])
-                applied[name] = [*earlier, value[0]]
-            elif name not in sys.modules:
-                # What fails here is imported by each trial instead, in its natural order.
-                with contextlib.suppress(Exception):
-                    importlib.import_module(name)
-    finally:
-        environ.__getitem__ = real_read
-        sys.meta_path.remove(blocker)
-    for name in applied:
-        _set_variable(name, before.get(name))
-    others = [t.name for t in threading.enumerate() if t is not threading.current_thread()]
-    if others or len(native_threads()) > 1:
-        which = f" ({', '.join(others)})" if others else ""
-        raise CannotFork(f"a library starts a thread as it is imported{which}")
-    return baked
-
-
-def watch_baked_variables(baked: dict[str, list[str | None]], channel: Channel) -> None:
-    """Report a variable that this run sets to another value than the libraries were given."""
-
-    def check(name: bytes, value: bytes) -> None:
-        if os.fsdecode(value) not in baked.pop(os.fsdecode(name), [os.fsdecode(value)]):
-            channel.tell(op="stale", name=os.fsdecode(name))
-
-    on_event("os.putenv", check)
-
-
-def _set_variable(name: str, value: str | None) -> None:
-    if value is None:
-        os.environ.pop(name, None)
-    else:
-        os.environ[name] = value

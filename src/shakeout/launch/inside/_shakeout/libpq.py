@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from . import tripwire
 from .hooks import after_import
 
 Check = Callable[[str, int], None]
@@ -47,6 +48,7 @@ def _guard_psycopg2(check: Check, psycopg2: Any) -> None:
 
 
 def _check_settings(check: Check, settings: dict[str, str], driver: Any) -> None:
+    tripwire.trip()
     hosts = settings.get("host") or settings.get("hostaddr") or os.environ.get("PGHOST", "")
     ports = str(settings.get("port") or os.environ.get("PGPORT", "")).split(",")
     for index, host in enumerate(hosts.split(",")):

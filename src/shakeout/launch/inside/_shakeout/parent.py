@@ -13,7 +13,11 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def serve(channel: Channel, between_children: Callable[[], None] = lambda: None) -> Message:
-    """Returns only in a new child, with the order that it was forked for."""
+    """Returns only in a new child, with the order that it was forked for.
+
+    A child that is ordered with `branch` is to be a parent too, and Shakeout ends it itself.
+    """
+    branches: set[int] = set()
     _adopt_orphans()
     bell, ringer = os.pipe()
     os.set_blocking(ringer, False)
@@ -22,14 +26,17 @@ def serve(channel: Channel, between_children: Callable[[], None] = lambda: None)
     try:
         while True:
             order = channel.receive()
-            if order["op"] != "start":
+            if order["op"] not in ("start", "branch"):
                 continue  # a late order to stop a run that had ended by itself
             if (pid := os.fork()) == 0:
                 break
+            if order["op"] == "branch":
+                branches.add(pid)
+                continue
             try:
                 code = _await_exit(pid, bell, channel)
             finally:
-                leftovers = _end_descendants(pid)
+                leftovers = _end_descendants(pid, branches)
             channel.tell(op="exit", code=code, leftovers=leftovers)
             between_children()
     except ConnectionError:
@@ -92,11 +99,11 @@ def _await_exit(pid: int, bell: int, channel: Channel) -> int:
             os.kill(pid, channel.receive().get("number", signal.SIGKILL))
 
 
-def _end_descendants(group: int) -> int:
-    ended = set(_live_children())
+def _end_descendants(group: int, spared: set[int]) -> int:
+    ended = _live_children() - spared
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(group, signal.SIGKILL)
-    while children := _live_children():
+    while children := _live_children() - spared:
         ended.update(children)
         for child in children:
             os.kill(child, signal.SIGKILL)
@@ -105,15 +112,15 @@ def _end_descendants(group: int) -> int:
     return len(ended)
 
 
-def _live_children() -> list[int]:
+def _live_children() -> set[int]:
     try:
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
     except ChildProcessError:
-        return []
-    children = []
+        return set()
+    children = set()
     for entry in os.listdir("/proc") if os.path.isdir("/proc") else ():
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{entry}/stat", "rb") as stat:
             if entry.isdigit() and int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                children.append(int(entry))
+                children.add(int(entry))
     return children

@@ -11,7 +11,7 @@ import threading
 from importlib.machinery import SourceFileLoader
 from typing import Any, NoReturn
 
-from .imports import CannotFork
+from .preloading import CannotFork
 
 
 def prepare() -> None:

@@ -46,12 +46,13 @@ class Rehearsal:
         classes = (each for each in found if issubclass(type(each), type))
         self._unbuilt = [c for c in classes if vars(c).get("__pydantic_complete__") is False]
 
-    def between_children(self) -> None:
+    def between_children(self, *, freeze: bool = True) -> None:
         self._children += 1
         with contextlib.suppress(BlockingIOError, ValueError):
             self._repeat(json.loads(os.read(self._notes, _PIPE_BYTES)))
             gc.collect()
-            gc.freeze()
+            if freeze:
+                gc.freeze()
 
     def begin_child(self) -> None:
         os.close(self._notes)

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from . import clock
+from . import clock, tripwire
 from .channel import Channel
 from .hooks import on_event
 
@@ -62,6 +62,7 @@ class Timekeeper:
 
     def wait(self, wait: Wait) -> Any:
         """What `wait.attempt` last returned: false if the deadline came first."""
+        tripwire.trip()
         thread = _thread.get_ident()
         outer = self._waits.get(thread)  # a signal handler may wait inside a wait
         self._waits[thread] = wait

@@ -1,6 +1,7 @@
 """Reports each read of standard input: in a chat loop, that is where one turn ends."""
 
 import contextlib
+import functools
 import io
 import sys
 from typing import Any
@@ -9,6 +10,7 @@ from .channel import Channel, Message
 from .frames import Frames
 
 
+@functools.cache  # a shared set-up has done it before its runs would
 def install(channel: Channel, frames: Frames) -> None:
     def report(whole: bool = False) -> Message:
         for output in (sys.stdout, sys.__stdout__):
