@@ -147,8 +147,8 @@ def main() -> int:
         show(name, seconds * 1000, "ms")
     show("Peak memory at 200 trials", small, "MB")
     return judge(
-        ("Trials a second over --cold --real-time", cold / forked, ">=", 20),
-        ("Trials a second over llmock", peer / forked, ">=", 5),
+        ("Trials a second over --cold --real-time", cold / forked, ">=", 50),
+        ("Trials a second over llmock", peer / forked, ">=", 10),
         ("A search's trial over a fresh import", whole / interpreter, "<", 0.1),
         ("Cost at 40 calls over 4, --jobs 1", cost[40, 1] / cost[4, 1], "<", 10),
         ("Cost at 40 calls over 4, --jobs 2", cost[40, 2] / cost[4, 2], "<", 10),

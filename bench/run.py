@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).parent
-BENCHMARKS = ("explorer", "mutation", "hooks", "guards", "goals", "flaky", "heal")
+BENCHMARKS = ("explorer", "verdicts", "mutation", "hooks", "guards", "goals", "flaky", "heal")
 
 
 def main() -> int:
