@@ -140,4 +140,4 @@ def test_a_server_is_forked_before_it_binds_a_port_that_it_has_read(project, tmp
     project.scenario(request={"route": "POST /chat"})
     ran = project.explore("--max-trials", 4, "--partial", "--jobs", 1)
     assert (ran.code, ran.json["unknown"]) == (0, [])
-    assert (tmp_path / "shared").read_text().endswith("111")
+    assert (tmp_path / "shared").read_text().startswith("00011")  # after the three clean runs
