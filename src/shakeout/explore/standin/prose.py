@@ -1,6 +1,7 @@
 """Following a history that a framework has rewritten as prose, with no calls or results in it."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
 
 from shakeout.wire.conversation import Call, Item, Result, Text
@@ -54,8 +55,9 @@ def _split_at_news(
 
 
 def _shared_length(one: str, other: str) -> int:
-    differences = (i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differences, min(len(one), len(other)))
+    # By halving, because a prompt may be megabytes long and a loop over it takes a second.
+    ends = range(1, min(len(one), len(other)) + 1)
+    return bisect_left(ends, True, key=lambda end: not other.startswith(one[:end]))
 
 
 def _split_at(
