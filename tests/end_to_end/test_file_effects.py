@@ -138,12 +138,13 @@ TWICE = ("failed", "ledger.txt: the same line was appended twice")
     [
         ("again(lambda: subprocess.check_call(LINE, shell=True))", "lost-reply", "exit-code", "duplicate-effect", TWICE),
         ("again(lambda: subprocess.run(['sh', '-c', LINE], capture_output=True, timeout=300))", "silent", None, "duplicate-effect", TWICE),
+        ("subprocess.run(LINE, shell=True, capture_output=True, timeout=300)", "silent", None, "hang", ("passed", "no harm under the fault")),
         ("again(lambda: asyncio.run(in_a_loop(300)))", "silent", None, "duplicate-effect", TWICE),
         ("subprocess.run(LINE, shell=True).returncode", "silent", None, "hang", ("failed", "the agent waits for the command echo with no timeout")),
         ("[os.system(LINE)] and 'done'", "refuse", "once", "hidden-failure", ("failed", 'the command echo failed, but refund told the model: "done"')),
         ("f'exit {subprocess.call(LINE, shell=True)}'", "refuse", "once", "hidden-failure", ("passed", "no harm under the fault")),
     ],
-    ids=["exit code", "timeout", "async timeout", "no timeout", "swallowed", "reported"],
+    ids=["exit code", "timeout", "killed and awaited", "async timeout", "no timeout", "swallowed", "reported"],
 )  # fmt: skip
 def test_a_subprocess_is_faulted_and_its_writes_are_effects(
     project, call, kind, variant, oracle, expected

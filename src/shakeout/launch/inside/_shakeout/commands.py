@@ -15,6 +15,7 @@ from typing import Any
 
 from .actions import Actions
 from .channel import Message
+from .hooks import on_event
 
 _SHELL = "/bin/sh"
 _INTERPRETERS = re.compile(r"python|node|ruby|perl|php|deno|bun|(ba|z|da)?sh")
@@ -35,6 +36,7 @@ class Commands:
         self._folder = folder
         self._orders: dict[int, Message] = {}  # by process id
         actions.keeper.children_are_stuck = self._are_stuck
+        on_event("os.kill os.killpg", self._note_signal)
 
     def patch_popen(self, subprocess: Any) -> None:
         real = subprocess.Popen._execute_child
@@ -121,10 +123,17 @@ class Commands:
         """The file by which a command that never ends tells that its work is done."""
         return os.path.join(self._folder, "tmp", f"shakeout-stuck-{order['id']}")
 
+    def _note_signal(self, pid: int, number: int) -> None:
+        """A process takes a moment to die, and a wait for that is no hang."""
+        if number and self.hangs(abs(pid)):
+            self._orders[abs(pid)]["is_dying"] = True
+            self._actions.keeper.saw_child()
+
     def _are_stuck(self) -> bool:
         orders = list(self._orders.values())
         return bool(orders) and all(
-            each["then"] == "hang" and os.path.exists(self._mark(each)) for each in orders
+            each["then"] == "hang" and "is_dying" not in each and os.path.exists(self._mark(each))
+            for each in orders
         )
 
 
