@@ -261,3 +261,10 @@ def test_a_number_becomes_text_only_where_the_tool_wants_text():
 )
 def test_the_failure_classifier(result, reason):
     assert failure_reason(result) == reason
+
+
+def test_an_unscripted_answer_opens_as_a_react_prompt_demands():
+    stand_in = StandIn(Script(None), "admit", Recorder(Schedule()), None)
+    react = Text("system", "Use this format:\nThought: ...\nFinal Answer: your answer")
+    assert stand_in.decide(Request("m", (react, HI))).text.startswith("Final Answer: All done")
+    assert stand_in.decide(Request("m", (HI,))).text.startswith("All done")

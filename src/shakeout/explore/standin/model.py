@@ -17,9 +17,9 @@ from shakeout.explore.log.places import ADMISSION, FINAL_ANSWER, FURTHER_ANSWER,
 from shakeout.explore.log.recorder import Recorder
 from shakeout.explore.log.schedule import Reaction
 from shakeout.explore.standin.arguments import made_up
-from shakeout.explore.standin.prose import recover_calls
+from shakeout.explore.standin.prose import answer_opening, recover_calls
 from shakeout.explore.standin.samples import as_declared, sample
-from shakeout.explore.standin.script import PlannedCall, PlannedStep, Script
+from shakeout.explore.standin.script import DEFAULT_ANSWER, PlannedCall, PlannedStep, Script
 from shakeout.wire.conversation import Call, Item, Json, Request, Result, Text
 
 FURTHER_REPLY = "It takes about three working days."
@@ -249,7 +249,9 @@ class StandIn:
         if request.output_schema is not None or not isinstance(step.say, str):
             text = _structured(step.say, request.output_schema or {}, purpose)
             return Intent(at, purpose, (step.label,), earlier, text)
-        return Intent(at, purpose, (step.label,), earlier, step.say)
+        is_ours = step.say == DEFAULT_ANSWER or purpose == "admission"
+        opening = answer_opening(request) if is_ours and not self._script.plain_arguments else ""
+        return Intent(at, purpose, (step.label,), earlier, opening + step.say)
 
 
 def _structured(say: str | Json, schema: Json, purpose: Purpose) -> str:

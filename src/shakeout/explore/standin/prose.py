@@ -4,7 +4,16 @@ import re
 from bisect import bisect_left
 from collections.abc import Sequence
 
-from shakeout.wire.conversation import Call, Item, Result, Text
+from shakeout.wire.conversation import Call, Item, Request, Result, Text
+
+_ASKS_FOR_AN_OPENING = re.compile(r"^Final Answer:", re.MULTILINE)
+
+
+def answer_opening(request: Request) -> str:
+    """A ReAct prompt says how an answer begins, and its parser asks again until one does."""
+    prompts = (e.text for e in request.items if isinstance(e, Text) and e.role != "assistant")
+    is_asked = not request.tools and any(map(_ASKS_FOR_AN_OPENING.search, prompts))
+    return "Final Answer: " if is_asked else ""
 
 
 def recover_calls(
