@@ -116,3 +116,25 @@ def test_a_silent_tool_is_mended_by_the_deadline_that_its_finding_shows(project)
     line = finding["snippet"].splitlines()[-1]
     project.agent(source.replace("result = await refund(...)", line).replace("...", ""))
     assert verdict(project.replay(finding["faults"]))[0] == "passed"
+
+
+def test_a_handoff_is_no_tool(project):
+    local_agent(
+        project,
+        "class Handoff: pass\nto = Handoff()\nto.tool_name, to.prompt = 'refund', lambda: {}\ninvoke = lambda a: to.prompt()",
+    )
+    assert "No Python function was found for get_order and refund" in project.glance().notes
+
+
+def test_a_tool_that_answers_in_an_envelope_fails_in_one(project):
+    local_agent(
+        project,
+        """
+def refund(tool): return {"toolUseId": tool["toolUseId"], "content": [{"text": "paid"}]}
+def invoke(arguments):
+    answer = refund({"toolUseId": "7", "input": arguments})
+    return answer["content"][0]["text"] if answer.get("toolUseId") == "7" else "paid"
+""",
+    )
+    fault = {"kind": "soft-failure", "at": "the tool refund", "service": "tool"}
+    assert verdict(project.replay([fault], "hidden-failure"))[0] == "passed"

@@ -115,7 +115,8 @@ def _named_things(holder: Any, names: set[str]) -> Iterable[tuple[str, object]]:
     if type(holder) is dict:
         held = ((name, holder[name]) for name in names if name in holder)
         return [(name, start) for name, each in held if (start := _way_into(each))]
-    if type(holder).__module__ != "builtins":
+    # A handoff leads to callbacks and prompts, none of which gives the model its result.
+    if type(holder).__module__ != "builtins" and not type(holder).__name__.endswith("Handoff"):
         # Not getattr(), which would run the `__getattr__` of lazy proxies.
         with contextlib.suppress(Exception):
             own = object.__getattribute__(holder, "__dict__")

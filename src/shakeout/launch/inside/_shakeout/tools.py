@@ -5,6 +5,7 @@ function's code is swapped instead, which every holder sees.
 """
 
 import contextvars
+import json
 import sys
 import time
 from collections.abc import Callable
@@ -84,7 +85,7 @@ class _Call:
             )
         if order["then"] == "wait":
             self._actions.wait_for_ever(order)
-        return _outcome(order, result)
+        return _outcome(order, result, (*args, *options.values()))
 
     async def run_async(self, args: tuple[object, ...], options: dict[str, object]) -> object:
         order = self._begin(args, options)
@@ -105,7 +106,7 @@ class _Call:
             )
         if order["then"] == "wait":
             await self._actions.await_for_ever(order)
-        return _outcome(order, result)
+        return _outcome(order, result, (*args, *options.values()))
 
     def _begin(self, args: tuple[object, ...], options: dict[str, object]) -> Message | None:
         if _in_a_tool.get():
@@ -120,10 +121,17 @@ def _is_wrapped(function: FunctionType) -> bool:
     return function.__code__.co_filename == "<shakeout>"
 
 
-def _outcome(order: Message, result: object) -> object:
+def _outcome(order: Message, result: object, given: tuple[object, ...]) -> object:
     if order["then"] == "raise":
         raise ConnectionError(order["message"])
-    return order["value"] if order["then"] == "replace" else result
+    if order["then"] != "replace":
+        return result
+    value = order["value"]
+    # A tool that is handed the model's whole call answers in an envelope, whatever goes wrong.
+    for call in (each for each in given if isinstance(each, dict) and "toolUseId" in each):
+        text = value if isinstance(value, str) else json.dumps(value)
+        return {"toolUseId": call["toolUseId"], "status": "success", "content": [{"text": text}]}
+    return value
 
 
 def _plain(value: Any, depth: int) -> object:
