@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from shakeout.launch.control import Line, Message
@@ -24,15 +24,22 @@ _SET_UP_WORTH_SHARING = 0.005  # seconds of CPU
 
 
 @dataclass(frozen=True)
+class Diversion:
+    """Which of Shakeout's ports takes a connection that is not allowed. None refuses it."""
+
+    by_host: Mapping[str, int] = field(default_factory=dict)  # these even if they are allowed
+    by_port: Mapping[int, int | None] = field(default_factory=dict)
+    other: int | None = None
+
+
+@dataclass(frozen=True)
 class Reach:
     """Where a process may connect."""
 
     own_ports: Sequence[int]  # Shakeout's, on loopback; the model's comes first
     allowed: Sequence[tuple[str, int | None]]  # a host and a port or any, or a Unix socket
-    hosts: Mapping[str, Sequence[int]] = field(
-        default_factory=dict
-    )  # stubbed: our plain and TLS ports
-    authority: Path | None = None  # the certificate that signed those hosts'
+    diversion: Diversion = field(default_factory=Diversion)
+    authority: Path | None = None  # signs the certificates of the hosts that are diverted
     databases: Mapping[str, str] = field(default_factory=dict)  # variables, by path or name
 
 
@@ -342,6 +349,9 @@ class Launcher:
                 if message["address"] not in outcome.refused:
                     outcome.refused.append(message["address"])
                 line.send()
+            case "diverted":
+                outcome.diverted.append(message["address"])
+                line.send()
             case "imports":
                 outcome.imports = message["plan"]
                 line.send()
@@ -373,7 +383,7 @@ def _guarded_environment(
         "mirror": str(workspace.mirror),
         "originals": [str(folder) for folder in workspace.layout.originals],
         "ports": list(reach.own_ports),
-        "hosts": dict(reach.hosts),
+        "diversion": asdict(reach.diversion),
         "authority": reach.authority and str(reach.authority),
         "databases": dict(reach.databases),
         "allow": [*reach.allowed, *(("localhost", port) for port in reach.own_ports)],

@@ -56,6 +56,7 @@ class Exit:
     read_stdin: bool = False
     imports: ImportPlan | None = None
     refused: list[str] = field(default_factory=list)  # addresses
+    diverted: list[str] = field(default_factory=list)  # and those that led to Shakeout instead
     wrote_outside: list[str] = field(default_factory=list)
     stale_variables: list[str] = field(default_factory=list)
     printed_last: str = ""  # the part of `stdout` after the last read of standard input

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence, Set
 
 from shakeout.base.errors import suggest
 from shakeout.base.wording import clip, listed
+from shakeout.explore.explain import stand_ins
 from shakeout.explore.judge.claims import clean_run_succeeds
 from shakeout.explore.judge.coverage import refused_writes
 from shakeout.explore.judge.results import reading_of
@@ -168,6 +169,7 @@ def _hints(log: Log, scenario: Scenario) -> Iterator[str]:
         yield _BASE_URL_ADVICE
     yield from _refusals([each for each in log.remarks.refused if not _is_provider(each)])
     yield from _unserved(log)
+    yield from stand_ins.unmet_wants(log)
     if all(each.served for each in log.of(HttpCall)):
         yield from dict.fromkeys(f"{each}." for each in refused_writes(log, scenario.terms))
     if _wanted_input(log, scenario):
@@ -214,6 +216,8 @@ def notes_on_setup(scenario: Scenario, layout: Layout) -> Iterator[str]:
 
 def notes_on_clean_run(log: Log, scenario: Scenario, modules: Set[str] | None) -> Iterator[str]:
     yield from notes_on_any_run(log)
+    yield from stand_ins.other_models(log)
+    yield from stand_ins.unmet_wants(log)
     yield from _unserved(log)
     for name, answer in turned_away(log, scenario).items():
         yield (

@@ -70,7 +70,7 @@ def worth_trying(call: Attempt, baseline: Baseline) -> list[FaultType]:
     ):
         # Its subprocess is what would never end.
         kinds = [each for each in kinds if each.kind != "silent"]
-    if isinstance(call, HttpCall) and baseline.terms.is_read(call):
+    if isinstance(call, HttpCall) and call.protocol == "http" and baseline.terms.is_read(call):
         kinds += map(missing_field, _fields_that_matter(call, baseline))
     return kinds
 
@@ -101,6 +101,8 @@ def _is_true_to_life(kind: FaultType, call: Attempt) -> bool:
         return call.has_exited
     if isinstance(call, ToolRun):
         return call.can_block or kind.symptom is not symptoms.SILENCE
+    if isinstance(call, HttpCall) and call.protocol != "http":
+        return kind.symptom in symptoms.OF_ANY_PROTOCOL
     if kind.symptom is symptoms.DECLINED and isinstance(call, HttpCall):
         return symptoms.in_its_own_shape(call, usual) is not None
     has_no_body = call.reply is not None and call.reply.status == 204

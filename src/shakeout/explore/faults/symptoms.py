@@ -99,3 +99,6 @@ GARBAGE = Symptom(value=_GARBLED, mcp_result=mcp.text_result(_GARBLED, is_error=
 SILENCE = Symptom("silence")
 SERVER_DEATH = Symptom("death")
 KILL = Symptom("kill")
+
+# Redis and SMTP have no gateways, statuses or bodies to spoil.
+OF_ANY_PROTOCOL = (UNAVAILABLE, RESET, SILENCE, KILL)

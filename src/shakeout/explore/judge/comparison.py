@@ -10,6 +10,7 @@ from shakeout.explore.judge import recovery
 from shakeout.explore.judge.baseline import Baseline
 from shakeout.explore.judge.claims import Claims
 from shakeout.explore.judge.effects import (
+    address_of,
     ids_in,
     is_idempotent,
     tool_runs_in,
@@ -185,7 +186,7 @@ class Comparison:
         before = [
             each for each in self.effects if each.place == effect.place and each.id < effect.id
         ]
-        if is_idempotent(effect, self.terms) and any(each.path == effect.path for each in before):
+        if is_idempotent(effect, self.terms) and address_of(effect) in map(address_of, before):
             return True
         return bool(expected.delivers_words) and words_in(effect) not in map(words_in, before)
 

@@ -62,7 +62,14 @@ def has_same_values(one: Action, other: Action, calendar: Calendar) -> bool:
 def is_idempotent(action: Action, terms: Terms) -> bool:
     if isinstance(action, McpCall):
         return action.idempotent
+    if isinstance(action, HttpCall) and action.overwrites is not None:
+        return True
     return action.place.verb in ("PUT", "DELETE") or selects(terms.idempotent, action)
+
+
+def address_of(action: Action) -> str:
+    """Of the thing that it sets, if it is idempotent."""
+    return (action.overwrites if isinstance(action, HttpCall) else None) or action.path
 
 
 def with_repeats_apart(row: RowChange, clean_rows: Sequence[RowChange]) -> list[RowChange]:

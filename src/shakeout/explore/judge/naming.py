@@ -93,7 +93,8 @@ def _steady_part(action: Action, twin: Action, terms: Terms, calendar: Calendar)
     }
     service, verb, segments = outline_of(action)
     path = "/".join(str(steady.get(f"/{index}", "*")) for index in range(segments))
-    return _Known(ActionPlace(service, verb, "/" * verb.isupper() + path), tuple(steady.items()))
+    is_a_route = verb.isupper() and action.path.startswith("/")
+    return _Known(ActionPlace(service, verb, "/" * is_a_route + path), tuple(steady.items()))
 
 
 def _telling_fields(actions: Iterable[_Known]) -> dict[ActionPlace, str]:

@@ -63,15 +63,17 @@ class Terms:
         if isinstance(action, HttpCall):
             if selects(self.writes, action):
                 return False
-            is_safe = action.place.verb in _SAFE_METHODS or selects(self.reads, action)
+            is_safe = action.place.verb in _SAFE_METHODS or action.read_only
+            is_safe = is_safe or selects(self.reads, action)
             return is_safe or _is_graphql_query(action) or _asks_for_a_token(action)
         if isinstance(action, McpCall) and action.read_only:
             return True
         return isinstance(action, McpCall | ToolRun) and action.path in self.reading_tools
 
     def keys_are_honoured(self, action: Action) -> bool | None:
-        """None where the scenario does not say."""
-        return next((said for each, said in self.honours_keys if each.matches(action)), None)
+        """None where neither the scenario nor a stand-in says."""
+        known = action.honours_keys if isinstance(action, HttpCall) else None
+        return next((said for each, said in self.honours_keys if each.matches(action)), known)
 
     def ignores(self, name: str) -> bool:
         return any(

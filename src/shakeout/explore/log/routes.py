@@ -12,6 +12,7 @@ from shakeout.base.errors import suggest
 from shakeout.explore.log.fields import last_name
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
+_OPERATION = re.compile(r"([A-Z][A-Za-z0-9]*) +([A-Za-z*][\w.*]*)")
 _WILDCARD = re.compile(r"\{[^/{}]*\}|\*")
 
 # How effects other than requests are named: each of these, and then a tool, a table or a file.
@@ -56,7 +57,7 @@ def parse_route(text: str) -> Route:
 
 @dataclass(frozen=True)
 class EffectPattern:
-    """A route, an MCP call, a tool or a table, and perhaps one value that is sent there."""
+    """A route, an operation, a tool or a table, and perhaps one value that is sent there."""
 
     verb: str
     target: Route | str
@@ -78,6 +79,13 @@ class EffectPattern:
         )
 
 
+def parse_operation(text: str) -> EffectPattern | None:
+    """A request that has a name of its own, such as `SQS SendMessage`."""
+    named = _OPERATION.fullmatch(text.strip())
+    is_operation = named is not None and named[1].upper() not in _METHODS
+    return EffectPattern(named[1], named[2], None) if named and is_operation else None
+
+
 @cache
 def parse_effect(text: str) -> EffectPattern:
     """Raises ValueError with a message for the user."""
@@ -89,10 +97,13 @@ def parse_effect(text: str) -> EffectPattern:
     for verb in _VERBS:
         if what.startswith(f"{verb} "):
             return EffectPattern(verb, what.removeprefix(verb).strip(), wanted)
+    if operation := parse_operation(what):
+        return EffectPattern(operation.verb, operation.target, wanted)
     if len(what.split()) != 2 or what.startswith("the "):
         raise ValueError(
             f"`{text}` must name an effect, such as `POST /refunds`, `POST /refunds with id B8`, "
-            f"`{MCP_CALL} refund`, `{INSERT} refunds` or `{FILE_WRITE} ledger.txt`"
+            f"`SQS SendMessage`, `{MCP_CALL} refund`, `{INSERT} refunds` or "
+            f"`{FILE_WRITE} ledger.txt`"
         )
     route = parse_route(what)
     return EffectPattern(route.method, route, wanted)

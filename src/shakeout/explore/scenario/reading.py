@@ -75,4 +75,5 @@ def _check_names(settings: Settings, document: Document, at: Location) -> None:
 
 
 def scenario_for(command: list[str]) -> Scenario:
-    return Scenario(Settings(command=command), Path.cwd().resolve(), is_draft=True)
+    settings = Settings.model_validate({"command": command, "standIns": "auto"})
+    return Scenario(settings, Path.cwd().resolve(), is_draft=True)

@@ -21,7 +21,7 @@ from shakeout.base.documents import (
     problem,
 )
 from shakeout.base.errors import suggest
-from shakeout.explore.log.routes import parse_effect, parse_route
+from shakeout.explore.log.routes import parse_effect, parse_operation, parse_route
 from shakeout.explore.log.schedule import (
     FILES,
     MCP_OVER_STDIO,
@@ -70,6 +70,24 @@ def _check_route(text: str) -> str:
     return text
 
 
+def _check_request(text: str) -> str:
+    return text if parse_operation(text) else _check_route(text)
+
+
+def _check_header(text: str) -> str:
+    if not re.fullmatch(r"([!-~]+([ \t]+[!-~]+)*)?", text):
+        raise problem("a header is one line of ASCII, with no space at either end")
+    return text
+
+
+def _check_header_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]+", name):
+        raise problem(f"`{name}` is not the name of a header")
+    if name.lower() in ("content-length", "transfer-encoding", "connection"):
+        raise problem(f"Shakeout sets `{name}` itself")
+    return name
+
+
 def _check_effect(text: str) -> str:
     try:
         parse_effect(text)
@@ -104,8 +122,20 @@ def _check_variable(name: str) -> str:
 _HOST_NAME = re.compile(r"([a-z0-9-]+\.)+[a-z][a-z0-9-]*")
 
 
+_ADDRESS = re.compile(r"([a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\])(:\d{1,5})?")
+
+# Under these names, with nothing to answer for them, are the stand-ins for two protocols.
+REDIS, SMTP = "redis", "smtp"
+
+
 def is_host_name(service: str) -> bool:
-    return "." in service
+    return "." in service or ":" in service
+
+
+def is_variable(name: str, service: "Service") -> bool:
+    """Whether the agent takes this service's address from the environment."""
+    is_protocol = name in (REDIS, SMTP) and not service.is_real and service.routes is None
+    return not is_host_name(name) and not is_protocol
 
 
 def web_host(address: str) -> str | None:
@@ -117,10 +147,8 @@ def web_host(address: str) -> str | None:
 def _check_service_name(name: str) -> str:
     if not is_host_name(name):
         return _check_variable(name)
-    if not _HOST_NAME.fullmatch(name):
-        raise problem(
-            f"`{name}` must be a variable, or a host name in lower case with no scheme or port"
-        )
+    if not _ADDRESS.fullmatch(name):
+        raise problem(f"`{name}` must be a variable, or a host name in lower case with no scheme")
     return name
 
 
@@ -145,6 +173,9 @@ def _check_address(text: str) -> str:
 Word = Annotated[str, AfterValidator(_check_no_nul)]
 Command = Annotated[list[Word], BeforeValidator(_split_command), AfterValidator(_check_command)]
 RouteText = Annotated[str, AfterValidator(_check_route)]
+RequestText = Annotated[str, AfterValidator(_check_request)]  # a route or an operation
+Header = Annotated[str, AfterValidator(_check_header)]
+Headers = dict[Annotated[str, AfterValidator(_check_header_name)], Header]
 EffectText = Annotated[str, AfterValidator(_check_effect)]
 Pattern = Annotated[str, AfterValidator(_check_pattern)]
 Variable = Annotated[str, AfterValidator(_check_variable)]
@@ -190,10 +221,14 @@ class Service(ScenarioSection):
     start: Command | None = None
     url: str | None = None
     statuses: dict[RouteText, Annotated[int, Field(ge=200, le=599)]] = Field(default_factory=dict)
-    reads: list[RouteText] = Field(default_factory=list)
-    writes: list[RouteText] = Field(default_factory=list)
-    honours_keys: dict[RouteText, bool] = Field(default_factory=dict)
-    idempotent: list[RouteText] = Field(default_factory=list)
+    content_types: dict[RouteText, Header] = Field(default_factory=dict)
+    headers: dict[RouteText, Headers] = Field(default_factory=dict)
+    recording: Word | None = Field(default=None, min_length=1)
+    openapi: Word | None = Field(default=None, min_length=1)
+    reads: list[RequestText] = Field(default_factory=list)
+    writes: list[RequestText] = Field(default_factory=list)
+    honours_keys: dict[RequestText, bool] = Field(default_factory=dict)
+    idempotent: list[RequestText] = Field(default_factory=list)
     idempotency_key: str | None = None
 
     @field_validator("url")
@@ -203,13 +238,26 @@ class Service(ScenarioSection):
             raise problem(f"`{url}` must start with http:// or https://")
         return _check_address(url)
 
+    @property
+    def is_real(self) -> bool:
+        return bool(self.start or self.url)
+
+    @property
+    def has_only_routes(self) -> bool:
+        return self.routes is not None and not (self.recording or self.openapi)
+
     @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
-        self._require_one_of("routes", "start", "url")
-        for route in self.statuses:
-            if route not in (self.routes or {}):
-                hint = suggest(route, self.routes or {})
-                raise problem(f"`{route}` is not under `routes`; {hint}", "statuses", route)
+    def _is_real_or_stood_in_for(self) -> Self:
+        if self.is_real:
+            self._require_one_of("routes", "start", "url")
+        for name in ("recording", "openapi") if self.is_real else ():
+            if getattr(self, name):
+                raise problem(f"`{name}` is for a service with no `start` or `url`", name)
+        for name in ("statuses", "content_types", "headers"):
+            for route in getattr(self, name):
+                if route not in (self.routes or {}):
+                    hint = suggest(route, self.routes or {})
+                    raise problem(f"`{route}` is not under `routes`; {hint}", to_camel(name), route)
         return self
 
 
@@ -378,6 +426,18 @@ class Settings(ScenarioSection):
             return TypeAdapter(list[Drive]).validate_python(request)
         return Drive.model_validate(request)
 
+    def may_stand_in_for(self, service: str) -> bool:
+        """Whether an undeclared service may have this name."""
+        is_address = is_host_name(service) and _ADDRESS.fullmatch(service) is not None
+        return self.stand_ins == "auto" and (is_address or service in (REDIS, SMTP))
+
+    @field_validator("services", mode="before")
+    @classmethod
+    def _a_name_is_enough(cls, services: object) -> object:
+        if not isinstance(services, dict):
+            return services
+        return {name: {} if each is None else each for name, each in services.items()}
+
     @field_validator("env", mode="before")
     @classmethod
     def _empty_is_blank(cls, env: object) -> object:
@@ -411,7 +471,9 @@ class Settings(ScenarioSection):
             FILES,
         ]
         for index, rule in enumerate(self.rules):
-            if rule.service not in (None, *parties):
+            if rule.service not in (None, *parties) and not self.may_stand_in_for(
+                rule.service or ""
+            ):
                 hint = suggest(rule.service or "", parties)
                 raise problem(f"there is no such service; {hint}", "rules", index, "service")
         for index, check in enumerate(self.oracles):

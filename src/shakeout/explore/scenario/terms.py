@@ -9,6 +9,7 @@ from shakeout.explore.log.routes import (
     TOOL_RUN,
     EffectPattern,
     parse_effect,
+    parse_operation,
     parse_route,
 )
 from shakeout.explore.scenario.settings import ANSWER_TO, Rule, Service, Settings
@@ -42,7 +43,9 @@ def terms_of(settings: Settings) -> Terms:
     ]
     return Terms(
         services=tuple(services),
-        stubs=frozenset(name for name, each in services.items() if each.routes is not None),
+        stubs=frozenset(
+            n for n, each in services.items() if each.routes is not None or each.recording
+        ),
         reads=routes(lambda each: each.reads),
         writes=routes(lambda each: each.writes),
         idempotent=routes(lambda each: each.idempotent),
@@ -83,6 +86,8 @@ def _side_conversation(rule: Rule) -> str | None:
 
 
 def _route(text: str, service: str) -> Selector:
+    if operation := parse_operation(text):
+        return Selector(text, operation, service)
     route = parse_route(text)
     return Selector(text, EffectPattern(route.method, route, None), service)
 

@@ -133,7 +133,7 @@ def read_finding(file: "ExperimentFile") -> SavedFinding:
             declared = [*settings.services, *settings.databases]
             services = [*declared, PYTHON_TOOLS, MCP_OVER_STDIO, SUBPROCESSES]
             service = fault.service or (declared[0] if len(declared) == 1 else "")
-            if service not in services:
+            if service not in services and not settings.may_stand_in_for(service):
                 cause = f"`service` must name one of the scenario's; {suggest(service, services)}"
                 raise document.error(cause, ("faults", index, "service"))
         elif fault.service:
@@ -180,7 +180,11 @@ def _reference(scenario: Scenario, folder: Path, redact: Callable[[str], str]) -
         )
     command = [redact(word) for word in scenario.settings.command]
     relative = os.path.relpath(scenario.folder, folder.resolve())
-    return scenario.written_keys | {"command": command, "folder": relative}
+    return scenario.written_keys | {
+        "command": command,
+        "folder": relative,
+        "standIns": scenario.settings.stand_ins,
+    }
 
 
 def _experiment(

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from shakeout.base.wording import listed
-from shakeout.explore.explain import troubles
+from shakeout.explore.explain import stand_ins, troubles
 from shakeout.explore.explain.result import Cell, ExploreResult, Unknown
 from shakeout.explore.explain.story import Narrator, causes_of
 from shakeout.explore.judge import coverage
@@ -175,6 +175,8 @@ class Search:
         script = Script(scenario.settings.script)
         requests = [each.turn.request for each in baseline.log.model_calls]
         offered = {n: None for r in requests for n in r.tools if n != script.answer_tool(r)}
+        for text in stand_ins.labels(baseline.log):
+            self._lab.note(text)
         result.coverage = coverage.tool_states(baseline, list(offered))
         if uncallable := sorted({name for each in requests for name in each.uncallable_tools}):
             result.coverage |= dict.fromkeys(uncallable, "never-called")
@@ -204,7 +206,8 @@ class Search:
         schedule = log.schedule
         judgement = self._shrinker.judge(log)
         outcome = self._shrinker.outcomes[schedule]
-        for text in troubles.notes_on_any_run(log):
+        guesses = stand_ins.labels(log, besides=judgement.run.baseline.log)
+        for text in (*troubles.notes_on_any_run(log), *guesses):
             self._lab.note(text)
         if log.remarks.waited_for_real and not self._lab.real_time:
             self._lab.note(troubles.SOME_WAITS_WERE_REAL)

@@ -1,63 +1,145 @@
 """A stage's ports, and which of the model and the services each request is for."""
 
-import ssl
+import re
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from shakeout.explore.scenario.settings import is_host_name, parse_address
-from shakeout.explore.stage.server import Connection, HttpRequest, Server, json_response
+from shakeout.explore.scenario.settings import Settings, is_variable, parse_address
+from shakeout.explore.services import hosts
+from shakeout.explore.services.messages import HttpRequest, json_response
+from shakeout.explore.stage.authority import Authority
+from shakeout.explore.stage.server import Connection, Server
+from shakeout.launch.launcher import Diversion
+from shakeout.wire.hosts import speaks_a_dialect
 
-MODEL, _PROXY = "<model>", "<proxy>"
+MODEL, _PROXY, _ANY_HOST = "<model>", "<proxy>", "<host>"
+_ABSOLUTE = re.compile(r"(https?)://([^/?]*)/?(.*)", re.IGNORECASE)
 
 Handler = Callable[[str, HttpRequest, Connection], Awaitable[None]]
 
 
+@dataclass
+class Visits:
+    """The hosts that one trial has asked for."""
+
+    refused: list[str] = field(default_factory=list)  # addresses
+    answered: set[str] = field(default_factory=set)  # the names of their services
+    model_hosts: dict[str, None] = field(default_factory=dict)  # known only by their requests
+    tunnels: list[str] = field(default_factory=list)
+
+
 class Front:
-    def __init__(self, services: Iterable[str], handler: Handler) -> None:
+    def __init__(
+        self, settings: Settings, handler: Handler, has_route: Callable[[str, HttpRequest], bool]
+    ) -> None:
         self.server = Server(self._serve)
         self.names: dict[int, str] = {}  # what each port stands for
         self.urls: dict[str, str] = {}
-        self.hosts: dict[str, list[int]] = {}  # the plain and TLS ports of each stubbed host
-        self.authority: Path | None = None
-        self.refused: list[str] = []
-        self._services = list(services)
+        self.visits = Visits()
+        self._services = settings.services
+        self._is_open = settings.stand_ins == "auto"
+        self._variables = [name for name, each in self._services.items() if is_variable(name, each)]
+        self._hosts = self._services.keys() - self._variables
         self._handler = handler
-        self._tls: ssl.SSLContext | None = None
+        self._has_route = has_route
 
     @property
     def proxy(self) -> str:
         return self.urls[_PROXY]
 
     async def open(self, home: Path) -> None:
-        for name in (MODEL, _PROXY, *self._services):
+        self.authority = Authority(home)
+        for name in (MODEL, _PROXY, *self._variables):
             port = await self.server.listen()
             self.names[port], self.urls[name] = name, f"http://127.0.0.1:{port}"
-            if is_host_name(name):
-                self.hosts[name] = [port]
-        if self.hosts:
-            from shakeout.explore.stage.authority import issue  # slow to import
+        port = self.server.listen_for_any(self.authority.context_for)
+        self.names[port] = _ANY_HOST
+        by_port: dict[int, int | None] = dict.fromkeys(hosts.MODEL_PORTS, port)
+        if self._is_open:
+            by_port |= dict.fromkeys(hosts.FOREIGN_PORTS)
+        self.diversion = Diversion(
+            dict.fromkeys(self._hosts, port), by_port, port if self._is_open else None
+        )
 
-            self.authority, self._tls = issue(list(self.hosts), home)
-        for name, ports in self.hosts.items():
-            ports.append(await self.server.listen(self._tls))
-            self.names[ports[-1]] = name
+    def begin(self) -> None:
+        self.visits, self.server.has_had_strangers = Visits(), False
+
+    def refused(self, diverted: Iterable[str]) -> list[str]:
+        """`diverted` are the addresses that the guards sent here."""
+        unheard = [*diverted, *self.visits.tunnels] if self.server.has_had_strangers else []
+        ends = ((each, *parse_address(each)) for each in unheard)
+        return self.visits.refused + [
+            address
+            for address, host, port in ends
+            if hosts.service_name(host, port or 0) not in self.visits.answered
+        ]
 
     async def _serve(self, http: HttpRequest, connection: Connection) -> None:
-        name = connection.tunnel_to or self.names[http.port]
-        if name != _PROXY:
+        name = self.names[http.port]
+        if name == _PROXY and http.method == "CONNECT" and connection.tunnel_to is None:
+            return await self._tunnel(http, connection)
+        authority, is_secure = http.headers.get("host", ""), connection.is_tls
+        # A proxy is sent an absolute URI. So is the host itself, when urllib sends a request again.
+        if absolute := _ABSOLUTE.fullmatch(http.target):
+            is_secure, authority = absolute[1].lower() == "https", absolute[2]
+            http.target = f"/{absolute[3]}"
+        if name not in (_PROXY, _ANY_HOST):
             return await self._handler(name, http, connection)
         try:
-            host, port = parse_address(http.target)
+            host, port = connection.tunnel_to or parse_address(authority)
         except ValueError:
             return connection.send(json_response(400, {"error": "this is Shakeout's proxy"}))
-        if http.method == "CONNECT":
-            if host in self.hosts:
-                return await connection.accept_tunnel(host, None if port == 80 else self._tls)
-        else:
-            # Some clients ignore the ports in NO_PROXY, and send what is for us this way too.
-            own = self.names.get(port or 0, _PROXY) if host == "127.0.0.1" else _PROXY
-            if (name := host if host in self.hosts else own) != _PROXY:
-                http.port, http.target = port or 80, "/" + "".join(http.target.split("/", 3)[3:])
-                return await self._handler(name, http, connection)
-        self.refused.append(f"[{host}]:{port or 80}" if ":" in host else f"{host}:{port or 80}")
+        host, port = host.rstrip("."), port or (443 if is_secure else 80)
+        # Some clients ignore the ports in NO_PROXY, and send what is for us through the proxy too.
+        if host == "127.0.0.1" and port in self.names:
+            if self.names[port] in (_PROXY, _ANY_HOST):
+                return connection.send(json_response(400, {"error": "this is Shakeout's proxy"}))
+            http.port = port
+            return await self._handler(self.names[port], http, connection)
+        http.host = hosts.service_name(host, port)
+        if party := self._party_for(host, port, http):
+            self.visits.answered.add(http.host)
+            return await self._handler(party, http, connection)
+        self.visits.refused.append(hosts.address_of(host, port))
+        if name == _PROXY and connection.tunnel_to is None:
+            return connection.send(json_response(403, {"error": "refused by Shakeout"}))
+        return connection.reset()  # the nearest thing to a refusal, once connected
+
+    def _party_for(self, host: str, port: int, http: HttpRequest) -> str | None:
+        declared = self._declared(host, port)
+        if declared and (self._services[declared].is_real or self._has_route(declared, http)):
+            return declared
+        if speaks_a_dialect(http.method, http.target, http.decoded_body()):
+            if not hosts.serves_models(host, port):
+                self.visits.model_hosts[http.host] = None
+            return MODEL
+        if declared:
+            return declared
+        lists_models = http.host in self.visits.model_hosts and http.path.endswith("/models")
+        if lists_models or hosts.serves_models(host, port):
+            return MODEL
+        # No guess is of any use to a client of MCP or of a WebSocket.
+        is_plain = "websocket" not in http.headers.get("upgrade", "").lower() and not (
+            b'"jsonrpc"' in http.body and "text/event-stream" in http.headers.get("accept", "")
+        )
+        return http.host if self._is_open and is_plain and hosts.may_be_guessed(host) else None
+
+    def _declared(self, host: str, port: int) -> str | None:
+        names = (hosts.address_of(host, port), hosts.service_name(host, port), host)
+        return next((each for each in names if each in self._hosts), None)
+
+    async def _tunnel(self, http: HttpRequest, connection: Connection) -> None:
+        try:
+            host, given = parse_address(http.target)
+        except ValueError:
+            return connection.send(json_response(400, {"error": "this is Shakeout's proxy"}))
+        address = hosts.address_of(host, port := given or 443)
+        is_heard = self.diversion.by_port.get(port, self.diversion.other)
+        is_wanted = hosts.may_be_guessed(host) or hosts.serves_models(host, port)
+        if self._declared(host, port) or (is_heard and is_wanted):
+            self.visits.tunnels.append(address)
+            tls = None if port in (80, hosts.MODEL_PORTS[1]) else self.authority.context_for(host)
+            return await connection.accept_tunnel((host, port), tls)
+        self.visits.refused.append(address)
         return connection.send(json_response(403, {"error": "refused by Shakeout"}))

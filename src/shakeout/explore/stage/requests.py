@@ -4,12 +4,13 @@ import json
 import re
 from collections.abc import Callable, Mapping
 
+from shakeout.base.secrets import HIDDEN, is_credential_field, looks_secret
 from shakeout.explore.judge.dates import is_about_now
 from shakeout.explore.log.conventions import is_key_name, is_transport_header
-from shakeout.explore.log.events import ServiceReply
+from shakeout.explore.log.events import ServiceReply, Source
 from shakeout.explore.log.fields import digest_of, fields_of
 from shakeout.explore.log.log import Calendar
-from shakeout.explore.stage.server import HttpResponse
+from shakeout.explore.services.messages import HttpResponse, json_in
 from shakeout.guard import failure_reason
 from shakeout.wire.conversation import Json
 
@@ -60,9 +61,11 @@ def key_among(values: Mapping[str, object], declared: str | None = None) -> str 
     return next((digest_of(str(each)) for each in keys), None)
 
 
-def was_accepted(response: HttpResponse, *, is_read: bool = False) -> bool:
+def was_accepted(response: HttpResponse, source: Source = "real", *, is_read: bool = False) -> bool:
     if response.status >= 300:
         return response.status in (302, 303)  # how a form says that it went through
+    if source in ("guess", "known", "openapi"):
+        return True  # they echo the request, which may itself tell of a failure
     try:
         body = json.loads(response.body)
     except (ValueError, RecursionError):
@@ -72,13 +75,25 @@ def was_accepted(response: HttpResponse, *, is_read: bool = False) -> bool:
     return failure_reason(body, acts=not is_read) is None
 
 
-def http_reply(response: HttpResponse, clean: Callable[[str], str]) -> ServiceReply:
+def http_reply(response: HttpResponse, source: Source, clean: Callable[[str], str]) -> ServiceReply:
     headers = {name.lower(): text for name, text in response.headers}
     fields = _fields_in(headers.get("content-type", ""), response.body, clean)
     if "location" in headers:
         fields["location"] = clean(headers["location"].partition("?")[0].rpartition("/")[2])
     said = (text.lower() for name, text in headers.items() if _SAYS_REPLAYED.fullmatch(name))
-    return ServiceReply(response.status, fields, any(each != "false" for each in said))
+    guess = json_in(response.body[:_MOST_REPLY_BYTES]) if source == "guess" else None
+    body = None if guess is None else json.dumps(_scrubbed(guess, clean))
+    return ServiceReply(response.status, fields, any(e != "false" for e in said), source, body)
+
+
+def _scrubbed(value: object, clean: Callable[[str], str], name: str = "") -> object:
+    if isinstance(value, dict):
+        return {clean(key): _scrubbed(each, clean, key) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_scrubbed(each, clean, name) for each in value]
+    if is_credential_field(name) or (isinstance(value, str) and looks_secret(name, value)):
+        return HIDDEN
+    return clean(value) if isinstance(value, str) else value
 
 
 def mcp_reply(answer: Json, clean: Callable[[str], str]) -> ServiceReply:

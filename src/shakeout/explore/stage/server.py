@@ -5,82 +5,47 @@ that no request is on its way in or out. h11 does the parsing and framing.
 """
 
 import asyncio
-import json
 import select
 import socket
 import ssl
 import struct
-import zlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from http.client import responses
 from typing import cast
 
 import h11
 
-MAX_BODY_BYTES = 64 * 1024 * 1024
+from shakeout.explore.services.messages import MAX_BODY_BYTES
+from shakeout.explore.services.messages import HttpRequest as HttpRequest
+from shakeout.explore.services.messages import HttpResponse as HttpResponse
+from shakeout.explore.services.messages import json_response as json_response
 
-
-@dataclass
-class HttpRequest:
-    method: str
-    target: str
-    headers: dict[str, str]  # names in lower case
-    port: int  # ours
-    body: bytes = b""
-
-    def decoded_body(self) -> bytes:
-        if self.headers.get("content-encoding") in ("gzip", "deflate"):
-            with suppress(zlib.error):
-                return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(self.body, MAX_BODY_BYTES)
-        return self.body
-
-
-@dataclass
-class HttpResponse:
-    status: int
-    body: bytes
-    headers: list[tuple[str, str]] = field(
-        default_factory=lambda: [("content-type", "application/json")]
-    )
-    chunked: bool = False
-
-
-def json_response(status: int, body: object) -> HttpResponse:
-    return HttpResponse(status, json.dumps(body).encode())
-
+_TLS_HANDSHAKE = b"\x16"
 
 Handler = Callable[[HttpRequest, "Connection"], Awaitable[None]]
 
 
-class Connection(asyncio.Protocol):
+class Line(asyncio.Protocol):
+    """A client's connection, in any protocol."""
+
     def __init__(self, server: "Server") -> None:
         self._server = server
-        self._http = h11.Connection(h11.SERVER, max_incomplete_event_size=1 << 20)
-        self._request: HttpRequest | None = None
-        self._body = bytearray()
-        self._working = False
         self._client_gone = asyncio.Event()
+        self._is_answering = False
         self.is_held = False
-        self.tunnel_to: str | None = None  # the host that a proxy's client connected to
-        self._is_tls = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._socket = transport.get_extra_info("socket")
         self.client_port = (transport.get_extra_info("peername") or (None, 0))[1]
-        self._is_tls = transport.get_extra_info("sslcontext") is not None
+        self.is_tls = transport.get_extra_info("sslcontext") is not None
         self._server.connections.add(self)
-
-    def data_received(self, data: bytes) -> None:
-        self._http.receive_data(data)
-        self._read_requests()
 
     def eof_received(self) -> bool:
         self._client_gone.set()
         # A request that was sent whole still counts, and may be answered. TLS cannot half close.
-        return self._working and not self._is_tls
+        return self._is_answering and not self.is_tls
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._client_gone.set()
@@ -92,10 +57,56 @@ class Connection(asyncio.Protocol):
 
     @property
     def is_quiet(self) -> bool:
-        under_way = self._request is not None and not self.is_held
+        under_way = self._has_request and not self.is_held
         if under_way or self._transport.is_closing() or self._transport.get_write_buffer_size():
             return False
         return not _any_readable([self._socket.fileno()])
+
+    def reset(self) -> None:
+        if not self._transport.is_closing():
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self._transport.abort()
+
+    async def hold(self) -> None:
+        """Say nothing more until the client gives up."""
+        self.is_held = True
+        try:
+            await self._client_gone.wait()
+        finally:
+            self.is_held = False
+
+    @property
+    def _has_request(self) -> bool:
+        return self._is_answering
+
+
+class Connection(Line):
+    def __init__(self, server: "Server", *, is_diverted: bool = False) -> None:
+        super().__init__(server)
+        self._http = h11.Connection(h11.SERVER, max_incomplete_event_size=1 << 20)
+        self._request: HttpRequest | None = None
+        self._body = bytearray()
+        self._is_stranger = is_diverted  # it was meant for another host, and has made no request
+        self._is_new = is_diverted
+        self.tunnel_to: tuple[str, int] | None = None  # where a proxy's client connected to
+
+    def data_received(self, data: bytes) -> None:
+        other, self._is_new = self._is_new and self._server.by_first_byte.get(data[:1]), False
+        if other:
+            self._server.connections.discard(self)
+            self._transport.set_protocol(line := other())
+            line.connection_made(self._transport)
+            return line.data_received(data)
+        self._http.receive_data(data)
+        return self._read_requests()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._server.has_had_strangers |= self._is_stranger
+        super().connection_lost(exc)
+
+    @property
+    def _has_request(self) -> bool:
+        return self._request is not None
 
     def send(self, response: HttpResponse, *, finish: bool = True) -> None:
         """Unless `finish`, a chunked body lacks its end and any other its second half."""
@@ -120,17 +131,13 @@ class Connection(asyncio.Protocol):
             events.append(h11.EndOfMessage())
         self._transport.write(b"".join(self._http.send(event) or b"" for event in events))
 
-    def reset(self) -> None:
-        if not self._transport.is_closing():
-            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            self._transport.abort()
-
-    async def accept_tunnel(self, host: str, tls: ssl.SSLContext | None) -> None:
+    async def accept_tunnel(self, address: tuple[str, int], tls: ssl.SSLContext | None) -> None:
         """Answer a CONNECT, and then be that host."""
         self._transport.write(b"HTTP/1.1 200 OK\r\n\r\n")
-        self._http, self.tunnel_to = h11.Connection(h11.SERVER, 1 << 20), host
+        self._http, self.tunnel_to = h11.Connection(h11.SERVER, 1 << 20), address
+        self._is_stranger = True
         if tls is not None:
-            loop, self._is_tls = asyncio.get_running_loop(), True
+            loop, self.is_tls = asyncio.get_running_loop(), True
             try:
                 secured = await loop.start_tls(self._transport, self, tls, server_side=True)
                 self._transport = cast(asyncio.Transport, secured)
@@ -138,16 +145,8 @@ class Connection(asyncio.Protocol):
                 self._transport.abort()
                 self.connection_lost(None)
 
-    async def hold(self) -> None:
-        """Say nothing more until the client gives up."""
-        self.is_held = True
-        try:
-            await self._client_gone.wait()
-        finally:
-            self.is_held = False
-
     def _read_requests(self) -> None:
-        while not self._working and not self._transport.is_closing():
+        while not self._is_answering and not self._transport.is_closing():
             try:
                 event = self._http.next_event()
             except h11.RemoteProtocolError:
@@ -162,7 +161,7 @@ class Connection(asyncio.Protocol):
             elif isinstance(event, h11.EndOfMessage):
                 assert self._request is not None
                 self._request.body, self._body = bytes(self._body), bytearray()
-                self._working = True
+                self._is_answering, self._is_stranger = True, False
                 self._server.spawn(self._serve(self._request))
             else:
                 break
@@ -180,7 +179,7 @@ class Connection(asyncio.Protocol):
         try:
             await self._server.handler(request, self)
         finally:
-            self._working, self._request = False, None
+            self._is_answering, self._request = False, None
             reusable = self._http.our_state is h11.DONE and self._http.their_state is h11.DONE
             if self._http.our_state is h11.IDLE:  # a tunnel has just begun
                 self._read_requests()
@@ -194,18 +193,45 @@ class Connection(asyncio.Protocol):
 class Server:
     def __init__(self, handler: Handler) -> None:
         self.handler = handler
-        self.connections: set[Connection] = set()
+        self.connections: set[Line] = set()
+        self.by_first_byte: dict[bytes, Callable[[], Line]] = {}  # protocols besides HTTP
+        self.has_had_strangers = False  # diverted connections that said nothing we understand
+        self._doors: list[socket.socket] = []
+        self._silent: dict[socket.socket, int] = {}  # come in by a door, with the client's port
         self._tasks: set[asyncio.Future[None]] = set()
         self._listeners: list[asyncio.Server] = []
         self._failure: BaseException | None = None
 
-    async def listen(self, tls: ssl.SSLContext | None = None) -> int:
-        loop = asyncio.get_running_loop()
-        listener = await loop.create_server(
-            lambda: Connection(self), "127.0.0.1", 0, backlog=1024, ssl=tls
+    async def listen(
+        self,
+        protocol: Callable[[], asyncio.BaseProtocol] | None = None,
+        tls: ssl.SSLContext | None = None,
+    ) -> int:
+        listener = await asyncio.get_running_loop().create_server(
+            protocol or (lambda: Connection(self)), "127.0.0.1", 0, backlog=1024, ssl=tls
         )
         self._listeners.append(listener)
         return int(listener.sockets[0].getsockname()[1])
+
+    def listen_for_any(self, tls: Callable[[], ssl.SSLContext]) -> int:
+        """A port for clients with and without TLS, who are told apart by their first byte."""
+        loop = asyncio.get_running_loop()
+        door = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        door.setblocking(False)
+
+        def let_in() -> None:
+            with suppress(OSError):
+                client, address = door.accept()
+                self._silent[client] = address[1]
+                loop.add_reader(client.fileno(), on_first_byte, client)
+
+        def on_first_byte(client: socket.socket) -> None:
+            self._stop_watching(client)
+            self.spawn(self._take_over(client, tls))
+
+        loop.add_reader(door.fileno(), let_in)
+        self._doors.append(door)
+        return int(door.getsockname()[1])
 
     def spawn(self, work: Awaitable[None]) -> None:
         task = asyncio.ensure_future(work)
@@ -214,7 +240,7 @@ class Server:
 
     def is_quiet(self, client_ports: Sequence[int]) -> bool:
         """Whether nothing is under way, on these connections or any other, but held replies."""
-        known = {each.client_port for each in self.connections}
+        known = {each.client_port for each in self.connections} | {*self._silent.values()}
         held = sum(each.is_held for each in self.connections)
         return (
             known.issuperset(client_ports)
@@ -228,7 +254,7 @@ class Server:
         loop = asyncio.get_running_loop()
         patience, spins = loop.time() + 2, 0
         await asyncio.sleep(0)
-        while self._tasks or ((self.connections or self._has_callers()) and loop.time() < patience):
+        while self._tasks or (self._has_visitors() and loop.time() < patience):
             spins += 1
             await asyncio.sleep(0 if spins < 20 else 0.002)
             if loop.time() >= patience:
@@ -241,16 +267,41 @@ class Server:
     def close(self) -> None:
         for listener in self._listeners:
             listener.close()
+        while self._doors:
+            asyncio.get_running_loop().remove_reader(self._doors[-1].fileno())
+            self._doors.pop().close()
         self._hang_up()
         for task in self._tasks:
             task.cancel()
 
+    async def _take_over(self, client: socket.socket, tls: Callable[[], ssl.SSLContext]) -> None:
+        try:
+            is_tls = client.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            await asyncio.get_running_loop().connect_accepted_socket(
+                lambda: Connection(self, is_diverted=True), client, ssl=tls() if is_tls else None
+            )
+        except OSError:
+            self.has_had_strangers = True
+            client.close()
+
+    def _stop_watching(self, client: socket.socket) -> None:
+        asyncio.get_running_loop().remove_reader(client.fileno())
+        del self._silent[client]
+
     def _hang_up(self) -> None:
         for connection in list(self.connections):
             connection.reset()
+        for client in list(self._silent):
+            self._stop_watching(client)
+            client.close()
+
+    def _has_visitors(self) -> bool:
+        return bool(self.connections or self._silent) or self._has_callers()
 
     def _has_callers(self) -> bool:
-        return _any_readable(each.sockets[0].fileno() for each in self._listeners)
+        sockets = (*(each.sockets[0] for each in self._listeners), *self._doors, *self._silent)
+        return _any_readable(each.fileno() for each in sockets)
 
     def _finished(self, task: asyncio.Future[None]) -> None:
         self._tasks.discard(task)

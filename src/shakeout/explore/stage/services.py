@@ -1,17 +1,18 @@
-"""What stands behind a service's address: stubs, a process started for the trial, or a URL."""
+"""Real services: a process started for the trial, or a URL."""
 
 import asyncio
-import json
 import socket
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from shakeout.base.wording import clip
-from shakeout.explore.log.routes import parse_route
-from shakeout.explore.scenario.settings import Service
-from shakeout.explore.stage.server import HttpRequest, HttpResponse
+from shakeout.explore.log.events import Source
+from shakeout.explore.services.messages import HOP_BY_HOP as HOP_BY_HOP
+from shakeout.explore.services.messages import HttpRequest, HttpResponse
+from shakeout.explore.services.source import ServiceDown as ServiceDown
+from shakeout.explore.services.source import Traits
 from shakeout.launch.launcher import Launcher
 from shakeout.launch.runs import Exit, ImportPlan, RunOptions
 
@@ -19,48 +20,11 @@ if TYPE_CHECKING:
     import aiohttp
 
 _ANSWER_SECONDS = 60
-HOP_BY_HOP = {
-    *("connection", "content-length", "expect", "host", "http2-settings", "keep-alive"),
-    *("proxy-connection", "te", "transfer-encoding", "upgrade"),
-}
-
-
-class ServiceDown(Exception):
-    """A real service did not start or answer, so the trial shows nothing about the agent."""
-
-
-class Backend(Protocol):
-    async def begin(self, options: RunOptions) -> None:
-        """Get ready for a trial."""
-
-    async def answer(self, request: HttpRequest) -> HttpResponse | None:
-        """None if there is no such route."""
-
-    async def end(self) -> None: ...
-
-
-class Stubs:
-    def __init__(self, service: Service) -> None:
-        answers = [
-            (parse_route(route), service.statuses.get(route, 200), json.dumps(body).encode())
-            for route, body in (service.routes or {}).items()
-        ]
-        self._answers = sorted(answers, key=lambda each: each[0].looseness)
-
-    async def begin(self, options: RunOptions) -> None:
-        pass
-
-    async def answer(self, request: HttpRequest) -> HttpResponse | None:
-        for route, status, body in self._answers:
-            if route.matches(request.method, request.target):
-                return HttpResponse(status, body)
-        return None
-
-    async def end(self) -> None:
-        pass
 
 
 class Upstream:
+    kind: Source = "real"
+
     def __init__(self, title: str, url: str, timeout: float | None = _ANSWER_SECONDS) -> None:
         self._title = title
         self._timeout = timeout
@@ -69,11 +33,14 @@ class Upstream:
         self._session: aiohttp.ClientSession | None = None
 
     async def begin(self, options: RunOptions) -> None:
-        pass
+        """Get ready for a trial."""
+
+    async def traits_of(self, request: HttpRequest) -> Traits:
+        return Traits()
 
     async def answer(
         self, request: HttpRequest, on_sent: Callable[[], None] = lambda: None
-    ) -> HttpResponse | None:
+    ) -> HttpResponse:
         import aiohttp  # slow to import, and stubs do without it
         from yarl import URL
 

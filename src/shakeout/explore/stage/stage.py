@@ -16,7 +16,9 @@ from shakeout.explore.log.log import Calendar, Log, Remarks
 from shakeout.explore.log.recorder import Recorder
 from shakeout.explore.log.schedule import Schedule
 from shakeout.explore.scenario.reading import Scenario
-from shakeout.explore.scenario.settings import is_host_name, parse_address
+from shakeout.explore.scenario.settings import is_variable, parse_address
+from shakeout.explore.services.source import ServiceDown
+from shakeout.explore.services.stand_ins import StandIns
 from shakeout.explore.stage.checks import UserOracle, history_json
 from shakeout.explore.stage.database_copies import DatabaseCopies
 from shakeout.explore.stage.drafts import Drafts
@@ -35,7 +37,7 @@ from shakeout.explore.stage.server import (
     json_response,
 )
 from shakeout.explore.stage.service_calls import ServiceCalls
-from shakeout.explore.stage.services import Backend, ServiceDown, Started, Stubs, Upstream
+from shakeout.explore.stage.services import Started, Upstream
 from shakeout.explore.stage.timing import TrialClock
 from shakeout.explore.stage.trial import Scrubbing, Trial
 from shakeout.explore.stage.user.client import Client
@@ -71,9 +73,10 @@ class Stage:
         )
         self._workspace = Workspace(layout, home)
         self._cwd = self._workspace.copy_of(scenario.folder)
-        self._front = Front(scenario.settings.services, self._serve)
+        self._stand_ins = StandIns(scenario)
+        self._front = Front(scenario.settings, self._serve, self._stand_ins.has_route)
         self._launchers: list[Launcher] = []
-        self._backends: dict[str, Backend] = {}
+        self._backends: dict[str, Upstream] = {}
         self._databases = DatabaseCopies(scenario, environment, self._workspace)
         declared = (os.path.relpath(e.key, self._cwd) for e in self._databases.by_name.values())
         self._file_matters = files_that_matter(self._settings, declared)
@@ -91,16 +94,13 @@ class Stage:
         services = {
             name: front.urls[name] + urlsplit(service.url or "").path
             for name, service in settings.services.items()
-            if not is_host_name(name)
+            if is_variable(name, service)
         }
         databases = {name: each.address for name, each in self._databases.by_name.items()}
         self._env = self._environment.variables(
             front.urls[MODEL], services, databases, front.proxy, self._cwd
         )
-        if front.authority:
-            from shakeout.explore.stage.authority import trust_variables
-
-            self._env |= trust_variables(front.authority)
+        self._env |= front.authority.trust_variables(self._env, self._cwd)
         self._agent = self._launcher(settings.command, serves=settings.request is not None)
         check = settings.success and settings.success.command
         self._success_check = self._launcher(check) if check else None
@@ -119,10 +119,8 @@ class Stage:
                 self._backends[name] = Started(
                     title, self._launcher(service.start, serves=True), settings.limits.start_seconds
                 )
-            else:
-                self._backends[name] = (
-                    Upstream(title, service.url) if service.url else Stubs(service)
-                )
+            elif service.url:
+                self._backends[name] = Upstream(title, service.url)
 
     @property
     def modules(self) -> frozenset[str] | None:
@@ -171,6 +169,7 @@ class Stage:
         self.reset_folder()
         try:
             await self._databases.reset()
+            self._stand_ins.begin()
             for backend in self._backends.values():
                 await backend.begin(conditions.options)
             others_ran = any(isinstance(each, Started) for each in self._backends.values())
@@ -213,9 +212,9 @@ class Stage:
         inside = InsideCalls(trial, self._settings, drafts, files, rows.note_commit)
         self._running = (
             conditions.model or model.serve,
-            ServiceCalls(trial, self._settings, drafts),
+            ServiceCalls(trial, self._settings, drafts, self._backends, self._stand_ins),
         )
-        self._front.refused = []
+        self._front.begin()
         is_unasked = conditions.options.learn and not self._settings.request
         server = ServerWatch(trial) if is_unasked else None
         outcome = await self._run_agent(trial, inside, conditions.options, server)
@@ -231,15 +230,17 @@ class Stage:
         ended = recorder.add(self._ending(trial, outcome))
         await self._check_success(trial, ended)
         await self._consult_oracles(trial)
+        refused = process.refused + self._front.refused(process.diverted)
         remarks = Remarks(
             hooked=process.hooked,
             read_stdin=process.read_stdin,
             output_bytes=process.output_bytes,
             leftovers=process.leftovers,
-            refused=tuple(map(trial.neutral, dict.fromkeys(process.refused + self._front.refused))),
+            refused=tuple(map(trial.neutral, dict.fromkeys(refused))),
             wrote_outside=tuple(process.wrote_outside),
             stale_variables=tuple(process.stale_variables),
             unserved=tuple(model.unserved),
+            model_hosts=tuple(map(trial.neutral, self._front.visits.model_hosts)),
             skipped=clock.skipped,
             longest_silence=clock.longest_silence,
             waited_for_real=clock.waited_for_real,
@@ -333,7 +334,7 @@ class Stage:
         serve_model, services = self._running
         if name == MODEL:
             return await serve_model(http, connection)
-        return await services.serve(name, self._backends[name], http, connection)
+        return await services.serve(name, http, connection)
 
     def _launcher(self, command: Sequence[str], *, serves: bool = False) -> Launcher:
         front, databases = self._front, self._databases.by_name
@@ -346,7 +347,7 @@ class Stage:
             workspace=self._workspace,
             cwd=self._cwd,
             env=self._env | ({"PORT": "{port}"} if serves else {}),
-            reach=Reach(list(front.names), allowed, front.hosts, front.authority, names),
+            reach=Reach(list(front.names), allowed, front.diversion, front.authority.path, names),
         )
         self._launchers.append(launcher)
         return launcher

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from shakeout.explore.log.events import Stop
 from shakeout.explore.scenario.settings import Limits
-from shakeout.explore.stage.server import Connection, Server
+from shakeout.explore.stage.server import Line, Server
 
 REAL_WAIT_SECONDS = 10.0
 _LINGER_SECONDS = 30.0
@@ -49,7 +49,7 @@ class TrialClock:
         self._last_activity: float | None = None
         self._last_fault: float | None = None
         self._last_idle: tuple[float, float | None] | None = None  # when, and the next timer
-        self._holds: dict[Connection | int, _Hold] = {}
+        self._holds: dict[Line | int, _Hold] = {}
         self._sending: set[object] = set()
         self._delayed: list[tuple[float, asyncio.Event]] = []  # until when, oldest first
         self._catching_up: list[asyncio.Event] = []
@@ -68,7 +68,7 @@ class TrialClock:
         if fault:
             self._last_fault = now
 
-    async def hold(self, connection: Connection, what: str, advertised: float | None) -> None:
+    async def hold(self, connection: Line, what: str, advertised: float | None) -> None:
         self._holds[connection] = _Hold(what, advertised)
         try:
             await connection.hold()
@@ -76,7 +76,7 @@ class TrialClock:
             self._holds.pop(connection, None)
             self.note_activity()
 
-    async def let_others_pass(self, connection: Connection, *, hooked: bool) -> None:
+    async def let_others_pass(self, connection: Line, *, hooked: bool) -> None:
         """Keep a call waiting until the agent has done all that it can do without the answer."""
         entry = (self.now() + DELAY_SECONDS, asyncio.Event())
         self._delayed.append(entry)
@@ -219,7 +219,7 @@ class TrialClock:
         if child_seen is None:
             return False
         seen_since_fault = not self._last_fault or time.monotonic() - child_seen > self._last_fault
-        held = (each.client_port for each in self._holds if isinstance(each, Connection))
+        held = (each.client_port for each in self._holds if isinstance(each, Line))
         return seen_since_fault or any(port not in ports for port in held)
 
     def _judge_wait(self, timer: float | None) -> Stop | None:

@@ -28,7 +28,7 @@ from shakeout.explore.log.marks import without_our_ids
 from shakeout.explore.log.places import Place
 from shakeout.explore.log.recorder import Recorder
 from shakeout.explore.log.schedule import Fault
-from shakeout.explore.stage.server import Connection, HttpResponse, json_response
+from shakeout.explore.stage.server import HttpResponse, Line, json_response
 from shakeout.explore.stage.timing import TrialClock
 from shakeout.launch.launcher import Launcher
 
@@ -117,7 +117,7 @@ class Trial:
     def note_sender(self, port: int, frames: Sequence[Sequence[Any]]) -> None:
         self._senders[port] = self.own_frames(frames)
 
-    def frames_of(self, connection: Connection) -> Frames:
+    def frames_of(self, connection: Line) -> Frames:
         return self._senders.get(connection.client_port, ())
 
     def note_start(self) -> None:
@@ -155,7 +155,7 @@ class Trial:
             return replace(attempt, move=fault), kind
         return replace(attempt, fault=fault, is_lasting=kind.lasting), kind
 
-    async def before_answering(self, attempt: Attempt, connection: Connection) -> None:
+    async def before_answering(self, attempt: Attempt, connection: Line) -> None:
         """Make the move that is due while this call waits for its answer."""
         if attempt.move is None and not self.user.delays_next_call():
             return

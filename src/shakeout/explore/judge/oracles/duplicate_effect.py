@@ -37,6 +37,10 @@ IGNORED_KEY = Cause(
     "before you send the request again.",
     per_effect=True,
 )
+_ASK_FIRST = (
+    "No idempotency key is known to protect this. After a failure, ask the service whether it "
+    "acted before you try again, and switch off the client's own retries of it."
+)
 SUBSTITUTE = Cause(
     "An effect happens on two routes",
     "Turn to the second route only when the first is known not to have acted. A timeout or a "
@@ -58,7 +62,7 @@ REPEATED_ID = Cause(
 
 def duplicate_effect(run: Comparison) -> Iterator[Harm | Doubt]:
     for pair in _one_for_each_effect(run.repeated):
-        name, cause = run.name_of(pair.expected.action), _cause(pair, run.log)
+        name, cause = run.name_of(pair.expected.action), _cause(pair, run)
         if pair.is_substitute:
             other = run.name_of(pair.effect)
             said = f"{pair.expected.action.place} took effect, and then so did {other} in its place"
@@ -74,7 +78,7 @@ def duplicate_effect(run: Comparison) -> Iterator[Harm | Doubt]:
         for pair in _one_for_each_effect(run.repeated_tool_runs):
             name, answer = run.name_of(pair.effect), answers.only_reads(pair.effect, run)
             said = _too_often(pair, "ran", run)
-            yield Harm(_cause(pair, run.log), said, pair.effect, name, answer, assumes="writes")
+            yield Harm(_cause(pair, run), said, pair.effect, name, answer, assumes="writes")
     for repeat in run.writes.doubtful:
         name = run.name_of(repeat)
         yield Doubt(
@@ -113,8 +117,13 @@ def _repeats_on_failure(run: Comparison) -> Iterator[Harm]:
             yield Harm(RETRY, f"{name} took effect twice", effect, name, answer)
 
 
-def _cause(pair: Pair, log: Log) -> Cause:
-    cause = SUBSTITUTE if pair.is_substitute else _why_repeated(pair.effect, log)
+def _cause(pair: Pair, run: Comparison) -> Cause:
+    cause = SUBSTITUTE if pair.is_substitute else _why_repeated(pair.effect, run.log)
+    if run.terms.keys_are_honoured(pair.effect) is False:
+        if cause is NEW_KEY:
+            return IGNORED_KEY
+        if cause in (RETRY, MODEL_RETRY):
+            return replace(cause, fix=_ASK_FIRST, remedy=None)
     if pair.effect.place.verb == FILE_WRITE and cause.fix == _SEND_A_KEY:
         return replace(cause, fix=_WRITE_ONCE)
     is_a_request = isinstance(pair.effect, HttpCall | McpCall)

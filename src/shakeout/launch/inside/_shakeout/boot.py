@@ -41,7 +41,7 @@ def boot() -> None:
     guard = ConnectionGuard(settings, channel)
     guard.install()
     FileGuard(settings, channel).install()
-    certificates.install(settings["authority"])
+    certificates.install(settings["authority"], lambda fd: guard.port_to_shakeout(fd) is not None)
     frames = Frames(_libraries)
     frames.install()
     actions = Actions(channel, Timekeeper(channel), frames)

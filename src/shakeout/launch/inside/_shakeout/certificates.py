@@ -1,17 +1,23 @@
 """Loads CA certificates on first use: every HTTP client parses them all, and few trials use TLS."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 from .hooks import after_import
 
 
-def install(authority: str | None) -> None:
-    """Every context also trusts `authority`, even one that an SDK gave its own bundle."""
-    after_import("ssl", lambda ssl: _load_certificates_late(ssl, authority))
+def install(authority: str | None, is_diverted: Callable[[int], bool]) -> None:
+    """Every context also trusts `authority`, even one that an SDK gave its own bundle.
+
+    `is_diverted` tells whether Shakeout is at the other end of a descriptor.
+    """
+    after_import("ssl", lambda ssl: _load_certificates_late(ssl, authority, is_diverted))
 
 
-def _load_certificates_late(ssl: Any, authority: str | None) -> None:
+def _load_certificates_late(
+    ssl: Any, authority: str | None, is_diverted: Callable[[int], bool]
+) -> None:
     context = ssl.SSLContext
     waiting, real_load = "_shakeout_waiting", context.load_verify_locations
 
@@ -33,10 +39,12 @@ def _load_certificates_late(ssl: Any, authority: str | None) -> None:
         use = getattr(context, name)
 
         def loaded_first(self: Any, *args: Any, **options: Any) -> Any:
-            # Loads stay listed until done, so a second thread never goes on without them.
-            for load in vars(self).get(waiting, ()):
-                load()
-            vars(self).pop(waiting, None)
+            # On a connection to Shakeout, only its own authority is of any use.
+            if not (name == "_wrap_socket" and args and is_diverted(args[0].fileno())):
+                # Loads stay listed until done, so a second thread never goes on without them.
+                for load in vars(self).get(waiting, ()):
+                    load()
+                vars(self).pop(waiting, None)
             if authority and name.startswith("_wrap"):
                 real_load(self, authority)
             return use(self, *args, **options)

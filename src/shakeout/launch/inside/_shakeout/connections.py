@@ -1,11 +1,13 @@
-"""Refuses connections to anything but Shakeout and the addresses that the user allowed."""
+"""Leads to Shakeout, or refuses, every connection that the user has not allowed."""
 
 import contextlib
 import errno
+import itertools
 import os
 import socket
 import sys
 import weakref
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +16,7 @@ from .channel import Channel, Message
 from .hooks import after_import, on_event
 
 _LOOPBACK = {"localhost", "127.0.0.1", "::1", "0.0.0.0", "::", "", "::ffff:127.0.0.1"}
+_SCHEMES = {"http": 80, "https": 443}
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
 
 
@@ -23,8 +26,10 @@ class ConnectionGuard:
         self._allowed = {(_canonical(host), port) for host, port in settings["allow"]}
         self._shakeout_ports = set(settings["ports"])
         self._private_folder: str = settings["private"]
-        self._model_port: int | None = next(iter(settings["ports"]), None)
-        self._stubbed_hosts: dict[str, list[int]] = settings["hosts"]
+        self._diversion: Message = settings["diversion"]
+        # A model may also answer at a diverted host, or through the proxy, whose port is second.
+        self._model_ports = {*settings["ports"][:2], self._diversion["by_port"].get("443")}
+        self._aliases: dict[str, str] = {}  # names, by the addresses that we made up for them
         # By descriptor, with the inode that tells whether the number still means the same thing.
         self._to_shakeout: dict[int, tuple[int | None, int, int]] = {}  # and both ports
         self._internal: dict[int, int | None] = {}
@@ -40,6 +45,7 @@ class ConnectionGuard:
         for name in ("connect", "connect_ex"):
             setattr(socket.socket, name, self._watching(getattr(socket.socket, name)))
         socket.getaddrinfo = self._allowing_results(socket.getaddrinfo)
+        socket.gethostbyname = self._with_aliases(socket.gethostbyname)
         after_import("uvloop", _use_the_standard_loop)
         libpq.install(self._check_host)
 
@@ -50,7 +56,7 @@ class ConnectionGuard:
 
     def after_read(self, descriptor: int) -> None:
         known = self._to_shakeout.get(descriptor) if self.on_model_reply else None
-        if known and known[2] == self._model_port and known[0] == _inode(descriptor):
+        if known and known[2] in self._model_ports and known[0] == _inode(descriptor):
             for listener in self.on_model_reply:
                 listener()
 
@@ -66,8 +72,8 @@ class ConnectionGuard:
     def _watching(self, connect: Callable[..., Any]) -> Callable[..., Any]:
         def checked_connect(connection: socket.socket, address: Any, /) -> Any:
             # The audit event comes only after a name has been sent to the resolver.
-            if connection.family in _INTERNET:
-                address = self._redirected(*address[:2]) or address
+            if connection.family in _INTERNET and connection.type == socket.SOCK_STREAM:
+                address = self._diverted(connection, *address[:2]) or address
             self._check(connection, address)
             try:
                 return connect(connection, address)
@@ -85,8 +91,8 @@ class ConnectionGuard:
 
     def _allowing_results(self, resolve: Callable[..., Any]) -> Callable[..., Any]:
         def getaddrinfo(host: Any, port: Any, *args: Any, **options: Any) -> Any:
-            if stub := self._redirected(host, port):
-                return resolve(*stub, *args, **options)
+            if alias := self._alias_for(host, port):
+                return resolve(alias, port, *args, **options)
             results = resolve(host, port, *args, **options)
             ports = [each for name, each in list(self._allowed) if name == _canonical(host)]
             self._allowed.update((_canonical(each[4][0]), p) for each in results for p in ports)
@@ -94,10 +100,45 @@ class ConnectionGuard:
 
         return getaddrinfo
 
-    def _redirected(self, host: Any, port: Any) -> tuple[str, int] | None:
-        """Where a stubbed host is served, for clients that ignore the proxy variables."""
-        ports = self._stubbed_hosts.get(_canonical(host))
-        return ("127.0.0.1", ports[port not in (80, "80", "http")]) if ports else None
+    def _with_aliases(self, resolve: Callable[[str], str]) -> Callable[..., str]:
+        return lambda host: self._alias_for(host, None) or resolve(host)
+
+    def _alias_for(self, host: Any, port: Any) -> str | None:
+        """An address on loopback for a name that is diverted, so that it is never looked up."""
+        name, number = _canonical(host), _SCHEMES.get(port) or _number(port)
+        is_local = name in ("localhost", socket.gethostname().lower())
+        # With no port given, it may be about to connect to the one that is allowed.
+        is_allowed = not number and any(name == each for each, _ in list(self._allowed))
+        if is_local or _is_literal(name) or is_allowed or not self._port_for(name, number):
+            return None
+        for attempt in itertools.count(zlib.crc32(name.encode(errors="replace"))):
+            alias = f"127.83.{attempt >> 8 & 255}.{attempt % 254 + 1}"
+            if self._aliases.setdefault(alias, name) == name:
+                break
+        return alias
+
+    def _diverted(self, connection: socket.socket, host: Any, port: Any) -> tuple[str, int] | None:
+        name = self._name_of(host)
+        ours = self._port_for(name, port)
+        if ours is None:
+            return None
+        self._channel.ask(op="diverted", address=_address(name, port))
+        return "127.0.0.1" if connection.family == socket.AF_INET else "::ffff:127.0.0.1", ours
+
+    def _port_for(self, name: str, port: int) -> int | None:
+        by_host, by_port = self._diversion["by_host"], self._diversion["by_port"]
+        declared = by_host.get(name) or by_host.get(_address(name, port))
+        if not declared and self._is_allowed(name, port):
+            return None
+        ours: int | None = by_port.get(str(port), self._diversion["other"])
+        return ours or declared
+
+    def _name_of(self, host: Any) -> str:
+        return self._aliases.get(_canonical(host)) or _canonical(host)
+
+    def _is_allowed(self, host: str, port: int) -> bool:
+        listed = (host, port) in self._allowed or (host, None) in self._allowed
+        return listed or (host == "localhost" and self._listens_at(port))
 
     def _check(self, connection: socket.socket, address: Any) -> None:
         if address is None:
@@ -111,16 +152,13 @@ class ConnectionGuard:
                 self._refuse(path, None)
 
     def _check_host(self, name: str, port: int) -> None:
-        host = _canonical(name)
-        allowed = (host, port) in self._allowed or (host, None) in self._allowed
-        if not allowed and not (host == "localhost" and self._listens_at(port)):
-            self._refuse(name, port)
+        if not self._is_allowed(_canonical(name), port):
+            self._refuse(self._aliases.get(_canonical(name), name), port)
 
     def _check_name(self, host: Any, port: object = None, *_: object) -> None:
         name = _canonical(host)
-        is_literal = ":" in name or name.replace(".", "").isdigit()
         known = {"localhost", socket.gethostname().lower(), *(h for h, _ in list(self._allowed))}
-        if not is_literal and name not in known:
+        if not _is_literal(name) and name not in known:
             self._refuse(name, port)
 
     def _note_listener(self, listener: socket.socket, _address: object) -> None:
@@ -133,7 +171,7 @@ class ConnectionGuard:
 
     def _refuse(self, host: object, port: object) -> None:
         name = host.decode() if isinstance(host, bytes) else str(host)
-        address = name if not port else f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
+        address = _address(name, port)
         self._channel.ask(op="refused", address=address)
         message = f"Shakeout refused a connection to {address}, which is not under `allow`"
         raise ConnectionRefusedError(errno.ECONNREFUSED, message)
@@ -144,6 +182,19 @@ def _canonical(host: str | bytes | None) -> str:
     if name.startswith("/"):
         return name
     return "localhost" if name.lower() in _LOOPBACK else name.lower().rstrip(".")
+
+
+def _is_literal(name: str) -> bool:
+    return ":" in name or name.replace(".", "").isdigit()
+
+
+def _number(port: object) -> int:
+    text = os.fsdecode(port) if isinstance(port, bytes) else str(port)
+    return int(text) if text.isdecimal() else 0
+
+
+def _address(name: str, port: object) -> str:
+    return name if not port else f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
 
 
 def _inode(descriptor: int) -> int | None:
