@@ -4,6 +4,7 @@ A plain scalar is a number, a boolean or null only if JSON would spell it that w
 `010`, `1:30` and `2026-01-02` stay text. Keys are always text.
 """
 
+import base64
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from typing import Self
 import yaml
 
 from shakeout.base.errors import InputError
-from shakeout.base.files import read_text
+from shakeout.base.files import MAX_FILE_BYTES, read_text
 
 MAX_DEPTH = 50
 MAX_VALUES = 200_000
@@ -53,10 +54,11 @@ class Node:
     depth: int = 0
 
 
-def read_yaml(path: Path) -> Node:
-    text = read_text(path)
+def read_yaml(path: Path, limit: int = MAX_FILE_BYTES, *, any_tag: bool = False) -> Node:
+    """With `any_tag`, `!!binary` is bytes and other tags are ignored."""
+    text = read_text(path, limit)
     try:
-        return _Builder(path, yaml.parse(text, Loader=_Loader)).document()
+        return _Builder(path, yaml.parse(text, Loader=_Loader), any_tag).document()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = None if mark is None else min(mark.line + 1, max(1, len(text.splitlines())))
@@ -71,7 +73,8 @@ def read_yaml(path: Path) -> Node:
 
 
 class _Builder:
-    def __init__(self, path: Path, events: Iterator[yaml.Event]) -> None:
+    def __init__(self, path: Path, events: Iterator[yaml.Event], any_tag: bool = False) -> None:
+        self._any_tag = any_tag
         self._path = path
         self._events = events
         self._anchors: dict[str, Node] = {}
@@ -98,12 +101,17 @@ class _Builder:
                 raise self._error(f"`*{event.anchor}` refers to no earlier anchor", line)
             return self._anchors[event.anchor]
         tag = getattr(event, "tag", None)
-        if tag is not None and tag not in _TEXT_TAGS:
+        if tag is not None and tag not in _TEXT_TAGS and not self._any_tag:
             raise self._error(f"the YAML tag `{tag}` is not supported", line)
         if isinstance(event, yaml.ScalarEvent):
             node = Node(event.value, line, characters=len(event.value))
             if not event.style and tag is None:
                 node.value, node.spelling = _plain_value(event.value), event.value
+            elif tag in ("tag:yaml.org,2002:binary", "!binary"):
+                try:
+                    node.value = base64.b64decode(event.value)
+                except ValueError:
+                    raise self._error("this binary value is not Base64", line) from None
         elif isinstance(event, yaml.SequenceStartEvent):
             node = Node([], line)
             node.value = list(self._children(node, depth))

@@ -1,11 +1,13 @@
 """A stage's ports, and which of the model and the services each request is for."""
 
+import asyncio
 import re
+import ssl
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from shakeout.explore.scenario.settings import Settings, is_variable, parse_address
+from shakeout.explore.scenario.settings import REDIS, SMTP, Settings, is_variable, parse_address
 from shakeout.explore.services import hosts
 from shakeout.explore.services.messages import HttpRequest, json_response
 from shakeout.explore.stage.authority import Authority
@@ -48,7 +50,12 @@ class Front:
     def proxy(self) -> str:
         return self.urls[_PROXY]
 
-    async def open(self, home: Path) -> None:
+    async def open(
+        self,
+        home: Path,
+        redis: Callable[[], asyncio.Protocol],
+        mail: Callable[[ssl.SSLContext | None], asyncio.Protocol],
+    ) -> None:
         self.authority = Authority(home)
         for name in (MODEL, _PROXY, *self._variables):
             port = await self.server.listen()
@@ -58,6 +65,16 @@ class Front:
         by_port: dict[int, int | None] = dict.fromkeys(hosts.MODEL_PORTS, port)
         if self._is_open:
             by_port |= dict.fromkeys(hosts.FOREIGN_PORTS)
+        if self._is_open or REDIS in self._hosts:
+            self.server.by_first_byte[b"*"] = redis
+            by_port |= dict.fromkeys(hosts.REDIS_PORTS, port)
+        if self._is_open or SMTP in self._hosts:
+            tls = self.authority.context_for()
+            plain = await self.server.listen(lambda: mail(tls))
+            secure = await self.server.listen(lambda: mail(None), tls)
+            self.names |= dict.fromkeys((plain, secure), _ANY_HOST)
+            by_port |= dict.fromkeys(hosts.MAIL_PORTS, plain)
+            by_port |= dict.fromkeys(hosts.SECURE_MAIL_PORTS, secure)
         self.diversion = Diversion(
             dict.fromkeys(self._hosts, port), by_port, port if self._is_open else None
         )
@@ -73,6 +90,7 @@ class Front:
             address
             for address, host, port in ends
             if hosts.service_name(host, port or 0) not in self.visits.answered
+            if port not in (*hosts.REDIS_PORTS, *hosts.MAIL_PORTS, *hosts.SECURE_MAIL_PORTS)
         ]
 
     async def _serve(self, http: HttpRequest, connection: Connection) -> None:

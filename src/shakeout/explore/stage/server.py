@@ -194,7 +194,9 @@ class Server:
     def __init__(self, handler: Handler) -> None:
         self.handler = handler
         self.connections: set[Line] = set()
-        self.by_first_byte: dict[bytes, Callable[[], Line]] = {}  # protocols besides HTTP
+        self.by_first_byte: dict[
+            bytes, Callable[[], asyncio.Protocol]
+        ] = {}  # protocols besides HTTP
         self.has_had_strangers = False  # diverted connections that said nothing we understand
         self._doors: list[socket.socket] = []
         self._silent: dict[socket.socket, int] = {}  # come in by a door, with the client's port

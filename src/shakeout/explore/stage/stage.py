@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import ssl
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -85,7 +86,7 @@ class Stage:
 
     async def open(self) -> None:
         settings, front, workspace = self._settings, self._front, self._workspace
-        await front.open(workspace.home)
+        await front.open(workspace.home, self._redis_line, self._mail_line)
         self._particulars = {str(workspace.mirror): "", str(workspace.home): "<stage>"}
         self._particulars |= {
             f"127.0.0.1:{port}": f"<{name.strip('<>')}>" for port, name in front.names.items()
@@ -133,6 +134,7 @@ class Stage:
 
     async def close(self) -> None:
         self._front.server.close()
+        await self._stand_ins.close()
         await asyncio.gather(*(launcher.close() for launcher in self._launchers))
         self._databases.drop()
 
@@ -169,7 +171,7 @@ class Stage:
         self.reset_folder()
         try:
             await self._databases.reset()
-            self._stand_ins.begin()
+            await self._stand_ins.begin(conditions.baseline.log if conditions.baseline else None)
             for backend in self._backends.values():
                 await backend.begin(conditions.options)
             others_ran = any(isinstance(each, Started) for each in self._backends.values())
@@ -335,6 +337,20 @@ class Stage:
         if name == MODEL:
             return await serve_model(http, connection)
         return await services.serve(name, http, connection)
+
+    def _redis_line(self) -> asyncio.Protocol:
+        from shakeout.explore.stage.redis_line import RedisLine  # slow to import
+
+        if self._running is None:
+            return Connection(self._front.server)
+        return RedisLine(self._front.server, self._running[1], self._stand_ins.redis())
+
+    def _mail_line(self, tls: ssl.SSLContext | None) -> asyncio.Protocol:
+        from shakeout.explore.stage.mail_line import MailLine
+
+        if self._running is None:
+            return Connection(self._front.server)
+        return MailLine(self._front.server, self._running[1], tls).protocol
 
     def _launcher(self, command: Sequence[str], *, serves: bool = False) -> Launcher:
         front, databases = self._front, self._databases.by_name

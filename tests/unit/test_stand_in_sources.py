@@ -1,0 +1,123 @@
+"""The sources that answer for services, without a process."""
+
+import asyncio
+import base64
+import copy
+import gzip
+import json
+import random
+
+import pytest
+import yaml
+
+from shakeout.base.errors import InputError
+from shakeout.explore.log.routes import parse_effect
+from shakeout.explore.scenario.reading import Scenario
+from shakeout.explore.scenario.settings import Settings
+from shakeout.explore.services.messages import HttpRequest
+from shakeout.explore.services.stand_ins import StandIns
+
+SECRET = "d41d8cd98f00b204e9800998ecf8427e"
+BODY = json.dumps({"total": 5, "refresh_token": SECRET}).encode()
+URL = "https://shop.test/v1/orders/7"
+HAR = {"log": {"entries": [{"request": {"method": "GET", "url": URL}, "response": {
+    "status": 200, "headers": [{"name": "Set-Cookie", "value": SECRET}],
+    "content": {"text": base64.b64encode(BODY).decode(), "encoding": "base64"}}}]}}  # fmt: skip
+VCR = {"interactions": [{"request": {"method": "GET", "uri": URL}, "response": {
+    "status": {"code": 200}, "headers": {"Set-Cookie": [SECRET]},
+    "body": {"string": gzip.compress(BODY)}}}]}  # fmt: skip
+REFUND = {"type": "object", "required": ["id", "cents"], "properties": {"id": {"type": "integer"}, "cents": {"type": "integer"}}}  # fmt: skip
+REPLY = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Refund"}}}}
+OPENAPI = {
+    "servers": [{"url": "https://shop.test/v1"}],
+    "paths": {
+        "/refunds": {"post": {"responses": {"201": REPLY}}},
+        "/refunds/{id}": {"get": {"responses": {"200": REPLY}}},
+    },
+    "components": {"schemas": {"Refund": REFUND}},
+}
+
+
+def shop(folder, host="shop.test", **keys):
+    settings = Settings.model_validate({"command": "true", "services": {host: keys}})
+    stand_ins = StandIns(Scenario(settings, folder))
+
+    async def ask(route, body):
+        request = HttpRequest(*route.split(), {}, 0, json.dumps(body).encode() if body else b"")
+        chosen = await stand_ins.choose(host, request)
+        return chosen and await chosen[0].answer(request)
+
+    return lambda route, body=None: asyncio.run(ask(route, body))
+
+
+def test_a_guess_reads_back_what_was_written(tmp_path):
+    ask = shop(tmp_path)
+    made = json.loads(ask("POST /refunds", {"order_id": "7"}).body)
+    assert json.loads(ask(f"GET /refunds/{made['id']}").body) == made
+    assert json.loads(ask("GET /refunds?order=7&limit=10").body) == [made]
+    assert json.loads(ask("GET /refunds?order=8").body) == []
+    assert ask("GET /refunds/refund_9").status == 404
+
+
+def test_stubs_share_the_store_and_may_be_raw(tmp_path):
+    routes = {"POST /refunds": {"ok": True}, "GET /refunds": {"refunds": []}, "PUT /a": ""}
+    ask = shop(tmp_path, routes=routes, contentTypes={"PUT /a": "text/xml"})
+    ask("POST /refunds", {"order_id": "7"})
+    assert len(json.loads(ask("GET /refunds?order=7").body)["refunds"]) == 1
+    assert (ask("PUT /a").body, ask("PUT /a").headers) == (b"", [("content-type", "text/xml")])
+    assert ask("GET /other") is None
+
+
+def test_slack_lists_what_was_posted(tmp_path):
+    ask = shop(tmp_path, "slack.com")
+    ask("POST /api/chat.postMessage", {"channel": "C1", "text": "hi"})
+    history = json.loads(ask("POST /api/conversations.history", {"channel": "C1"}).body)
+    assert [each["text"] for each in history["messages"]] == ["hi"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("a.har", json.dumps(HAR)), ("a.yaml", yaml.dump(VCR))], ids=["har", "vcr"]
+)
+def test_a_recording_answers_without_its_secrets(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    response = shop(tmp_path, recording=name)("GET /v1/orders/7")
+    assert json.loads(response.body)["total"] == 5
+    assert SECRET not in repr(response)
+
+
+def test_an_openapi_document_gives_the_shape_and_the_store_the_values(tmp_path):
+    (tmp_path / "api.json").write_text(json.dumps(OPENAPI))
+    ask = shop(tmp_path, openapi="api.json")
+    made = ask("POST /v1/refunds", {"cents": 4999})
+    assert (made.status, json.loads(made.body)) == (201, {"id": 1001, "cents": 4999})
+    assert ask("GET /v1/refunds/1001").body == made.body
+
+
+@pytest.mark.parametrize(
+    ("key", "document"), [("recording", HAR), ("recording", VCR), ("openapi", OPENAPI)]
+)
+def test_a_damaged_file_is_refused_or_still_answers(tmp_path, key, document):
+    chance, refused = random.Random(0), 0
+    for _ in range(150):
+        holder = damaged = copy.deepcopy(document)
+        while True:
+            at = chance.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
+            if not isinstance(holder[at], dict | list) or chance.random() < 0.2:
+                break
+            holder = holder[at]
+        holder[at] = chance.choice([None, 7, "x", "[", [], {}, [7], {"$ref": "#/paths"}])
+        (tmp_path / "a.yaml").write_text(yaml.dump(damaged))
+        try:
+            ask = shop(tmp_path, **{key: "a.yaml"})
+        except InputError:
+            refused += 1
+        else:
+            for route in ("GET /v1/orders/7", "POST /v1/refunds", "GET /v1/refunds/1001"):
+                assert ask(route).status >= 200
+    assert refused
+
+
+def test_a_rule_can_name_an_operation():
+    pattern = parse_effect("SQS SendMessage with MessageBody hi")
+    assert pattern.matches("SQS", "SendMessage", {"MessageBody": "hi"})
+    assert not pattern.matches("SQS", "SendMessage", {"MessageBody": "ho"})
