@@ -103,7 +103,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
             ":5: services.S.routes.GTE /a: unknown method `GTE`; did you mean `GET`?",
         ),
         (
-            "command: x\nservices:\n  S: {}",
+            "command: x\nservices:\n  S: {routes: {}, start: y}",
             ":3: services.S: give exactly one of `routes`, `start`, `url`",
         ),
         ("command: x\nallow: [6379]", ":2: allow[0]: `6379` must be HOST:PORT"),

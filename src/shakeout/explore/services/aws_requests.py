@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-import botocore.session
+import botocore.session  # type: ignore[import-untyped]
 
 from shakeout.explore.log.fields import fields_of
 from shakeout.explore.services.aws import scope_of
