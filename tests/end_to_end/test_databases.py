@@ -207,7 +207,8 @@ def test_unfinished_rows_shifted_keys_and_index_pages_are_no_harm(project, engin
     assert (repeated["status"], unfinished["status"]) == ("passed", "passed")
     assert verdict(wrong) == (
         "failed",
-        'the insert into orders has state "nonsense"; the clean run has "paid"',
+        'the insert into orders has state "nonsense"; the clean run has "paid". If that is intended, '
+        "explore again and answer with `shakeout review`",
     )
 
 

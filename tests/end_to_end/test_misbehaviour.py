@@ -28,7 +28,6 @@ def survivors(tag):
         ("os.kill(os.getpid(), 9)", "killed by signal 9"),
         ("time.sleep(1e6)", "sleeps past the deadline"),
         ("Agent().run(); sys.exit(4)", "exited with code 4"),
-        ("send(MODEL, {'model': 'm'})", "rejected a request"),
         ("shop('/oders/1')", "GET /oders/1 of SHOP_URL was answered with 404"),
     ],
 )

@@ -120,6 +120,7 @@ def test_a_failure_that_does_not_replay_is_unstable_and_not_saved(project):
 def test_max_trials_counts_every_run_and_the_rest_is_listed(project):
     tally = project.folder.parent / "tally"
     project.agent(f"open({str(tally)!r}, 'a').write('x')\nAgent().run()")
+    project.scenario(script=SCRIPT[1:])  # no tool fails without ending it, so no trial adds more
     ran = project.explore("--max-trials", 30)
     assert 25 < ran.json["trials"] == len(tally.read_text()) <= 30
     assert (ran.code, ran.json["stoppedBy"]) == (3, "max-trials")

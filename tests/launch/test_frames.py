@@ -76,7 +76,7 @@ def test_shakeout_itself_and_console_scripts_are_not_the_users_code(tmp_path):
     command = [sys.executable, script, "agent.py"]
     report = launch(tmp_path, source, command=command, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
     ((_, frames),) = report.requests
-    assert [function for _, _, function in frames] == ["<lambda>", "test_it"]
+    assert [function for _, _, function, _ in frames] == ["<lambda>", "test_it"]
 
 
 def test_a_tool_call_starts_at_the_def_line_below_any_decorators(tmp_path):

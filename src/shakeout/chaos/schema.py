@@ -154,7 +154,7 @@ class Experiment(_Described):
     oracles: list[OracleEntry] = Field(min_length=1)
 
     @property
-    def is_a_finding(self) -> bool:
+    def _is_a_finding(self) -> bool:
         """`faults: []` is for a harm that needs none."""
         return bool(self.faults) or ("faults" in self.model_fields_set and self.effect is None)
 
@@ -181,12 +181,12 @@ class Experiment(_Described):
 
     @model_validator(mode="after")
     def _injects_one_way(self) -> Self:
-        if self.effect is None and not self.is_a_finding:
+        if self.effect is None and not self._is_a_finding:
             raise problem("`effect` is required (or `faults`, with a `scenario`)")
         if self.effect is not None and self.faults:
             raise problem("give either `effect` or `faults`, not both", "faults")
-        if self.is_a_finding and not (isinstance(self.scenario, str | dict) and self.scenario):
+        if self._is_a_finding and not (isinstance(self.scenario, str | dict) and self.scenario):
             raise problem("`faults` needs a `scenario`: its path, or its contents", "faults")
-        if self.scenario is not None and not self.is_a_finding:
+        if self.scenario is not None and not self._is_a_finding:
             raise problem("`scenario` goes with `faults`", "scenario")
         return self

@@ -39,7 +39,7 @@ class Case:
 
     @classmethod
     def of(cls, file: ExperimentFile) -> Self:
-        if not file.experiment.is_a_finding:
+        if file.experiment.scenario is None:
             return cls(file, find_host_file(file))
         from shakeout.explore.search.saved_findings import read_finding
 

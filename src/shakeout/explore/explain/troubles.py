@@ -234,7 +234,7 @@ def notes_on_clean_run(log: Log, scenario: Scenario, modules: Set[str] | None) -
             "an effect; list any that is only bookkeeping, such as checkpoints, under "
             "`ignore.tables`."
         )
-    if log.remarks.read_stdin and not scenario.stdin:
+    if log.remarks.read_stdin and not scenario.stdin and not scenario.settings.approvals:
         yield (
             "The agent reads standard input and got none; give it some with `stdin` or `user` "
             "steps."
