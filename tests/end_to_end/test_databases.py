@@ -112,7 +112,7 @@ def test_a_balance_that_moves_twice_is_a_duplicate_and_the_original_is_untouched
         in ran.finding("duplicate-effect", "lost-commit")["message"]
     )
     assert not [each for each in ran.found if each[0] == "wrong-effect"]
-    assert "balance=2" in (project.out / "report.html").read_text()
+    assert "balance=<mark>2</mark>" in (project.out / "report.html").read_text()
     if engine == "sqlite":
         original = sqlite3.connect(project.folder / "shop.db")
     else:
