@@ -39,6 +39,7 @@ class Front:
         self.names: dict[int, str] = {}  # what each port stands for
         self.urls: dict[str, str] = {}
         self.visits = Visits()
+        self._models_at_hosts = True
         self._services = settings.services
         self._is_open = settings.stand_ins == "auto"
         self._variables = [name for name, each in self._services.items() if is_variable(name, each)]
@@ -79,7 +80,8 @@ class Front:
             dict.fromkeys(self._hosts, port), by_port, port if self._is_open else None
         )
 
-    def begin(self) -> None:
+    def begin(self, *, models_at_hosts: bool) -> None:
+        self._models_at_hosts = models_at_hosts
         self.visits, self.server.has_had_strangers = Visits(), False
 
     def refused(self, diverted: Iterable[str]) -> list[str]:
@@ -116,7 +118,8 @@ class Front:
             http.port = port
             return await self._handler(self.names[port], http, connection)
         http.host = hosts.service_name(host, port)
-        if party := self._party_for(host, port, http):
+        party = self._party_for(host, port, http)
+        if party and (party != MODEL or self._models_at_hosts):
             self.visits.answered.add(http.host)
             return await self._handler(party, http, connection)
         self.visits.refused.append(hosts.address_of(host, port))

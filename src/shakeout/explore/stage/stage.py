@@ -216,7 +216,8 @@ class Stage:
             conditions.model or model.serve,
             ServiceCalls(trial, self._settings, drafts, self._backends, self._stand_ins),
         )
-        self._front.begin()
+        # A relay knows only the usual providers, and must not send them another host's requests.
+        self._front.begin(models_at_hosts=conditions.model is None)
         is_unasked = conditions.options.learn and not self._settings.request
         server = ServerWatch(trial) if is_unasked else None
         outcome = await self._run_agent(trial, inside, conditions.options, server)
