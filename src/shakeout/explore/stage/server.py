@@ -200,7 +200,7 @@ class Server:
         self.has_had_strangers = False  # diverted connections that said nothing we understand
         self._doors: list[socket.socket] = []
         self._silent: dict[socket.socket, int] = {}  # come in by a door, with the client's port
-        self._tasks: set[asyncio.Future[None]] = set()
+        self._tasks: set[asyncio.Future[object]] = set()
         self._listeners: list[asyncio.Server] = []
         self._failure: BaseException | None = None
 
@@ -235,7 +235,7 @@ class Server:
         self._doors.append(door)
         return int(door.getsockname()[1])
 
-    def spawn(self, work: Awaitable[None]) -> None:
+    def spawn(self, work: Awaitable[object]) -> None:
         task = asyncio.ensure_future(work)
         self._tasks.add(task)
         task.add_done_callback(self._finished)
@@ -305,7 +305,7 @@ class Server:
         sockets = (*(each.sockets[0] for each in self._listeners), *self._doors, *self._silent)
         return _any_readable(each.fileno() for each in sockets)
 
-    def _finished(self, task: asyncio.Future[None]) -> None:
+    def _finished(self, task: asyncio.Future[object]) -> None:
         self._tasks.discard(task)
         if not task.cancelled():
             self._failure = self._failure or task.exception()

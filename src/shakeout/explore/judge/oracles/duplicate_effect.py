@@ -124,6 +124,10 @@ def _cause(pair: Pair, run: Comparison) -> Cause:
             return IGNORED_KEY
         if cause in (RETRY, MODEL_RETRY):
             return replace(cause, fix=_ASK_FIRST, remedy=None)
+        if cause is REPEATED_ID:
+            return replace(cause, fix="Run each call id once.")
+        if cause is STARTS_OVER:
+            return replace(cause, remedy=None)  # its snippet sends a key
     if pair.effect.place.verb == FILE_WRITE and cause.fix == _SEND_A_KEY:
         return replace(cause, fix=_WRITE_ONCE)
     is_a_request = isinstance(pair.effect, HttpCall | McpCall)
