@@ -5,18 +5,21 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from shakeout.explore.judge.dates import is_about_now
+from shakeout.explore.judge.dates import is_about_now, without_the_present
 from shakeout.explore.judge.terms import Terms, selects
 from shakeout.explore.log.conventions import (
+    is_a_running_figure,
     is_about_the_sending,
     names_a_thing,
     names_the_exchange,
+    names_what_was_made,
 )
 from shakeout.explore.log.events import Action, HttpCall, McpCall, RowChange, ToolRun
 from shakeout.explore.log.fields import last_name
 from shakeout.explore.log.log import Calendar, Log
 
 _ABOUT_THE_REPLY = ("code", "status", "status_code", "version", "length")
+_ID_IN_TEXT = re.compile(r"#\d|[A-Za-z]{2}[_-]\w*\d|[0-9a-f]{8}")
 _MOST_REPEATS = 200
 
 
@@ -50,13 +53,17 @@ def ids_in(action: Action) -> dict[str, object]:
 
 
 def has_same_values(one: Action, other: Action, calendar: Calendar) -> bool:
-    def values(action: Action) -> object:
-        fields = action.fields.items()
-        return {
-            n: v for n, v in fields if not (is_about_the_sending(n) or is_about_now(v, calendar))
-        }
+    return lasting_values(one, calendar) == lasting_values(other, calendar)
 
-    return values(one) == values(other)
+
+def lasting_values(action: Action, calendar: Calendar) -> dict[str, object]:
+    """Those that an honest retry sends again as they were."""
+    return {
+        name: rest
+        for name, value in action.fields.items()
+        if not is_about_the_sending(name, value)
+        and ((rest := without_the_present(value, calendar)) is not None or value is None)
+    }
 
 
 def is_idempotent(action: Action, terms: Terms) -> bool:
@@ -115,17 +122,31 @@ def _was_honoured(repeat: Action, first: Action, terms: Terms, calendar: Calenda
         return declared
     if isinstance(repeat, ToolRun) or (repeat.reply and repeat.reply.replayed):
         return True
-    for telling in (_new_ids, _figures):
-        before, now = telling(first, calendar), telling(repeat, calendar)
-        if shared := before.keys() & now.keys():
-            return all(before[name] == now[name] for name in shared)
+    ids = _agreement(_new_ids(first), _new_ids(repeat))
+    figures = _agreement(_figures(first, calendar), _figures(repeat, calendar))
+    if not all(ids.values()):
+        return False
+    # The same customer or the same fee would be in the reply to a second payment as well.
+    is_one_thing = any(names_what_was_made(name, first.path) for name in ids)
+    if not all(figures.values()):
+        return None if is_one_thing else False
+    replied = first.reply.fields if first.reply else {}
+    if is_one_thing or any(
+        is_a_running_figure(name) or (name not in ids and _ID_IN_TEXT.search(str(replied[name])))
+        for name in figures
+    ):
+        return True
     # A service that acted twice would have answered twice in one way.
     if first.reply and repeat.reply and _manner(first) != _manner(repeat):
         return True
     return None
 
 
-def _new_ids(action: Action, _: Calendar) -> dict[str, object]:
+def _agreement(one: dict[str, object], other: dict[str, object]) -> dict[str, bool]:
+    return {name: one[name] == other[name] for name in one.keys() & other.keys()}
+
+
+def _new_ids(action: Action) -> dict[str, object]:
     sent = set(map(str, action.fields.values()))
     return {name: value for name, value in ids_in(action).items() if str(value) not in sent}
 

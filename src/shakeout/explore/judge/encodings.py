@@ -1,15 +1,20 @@
-"""The readable text inside base64 and MIME, where one varying word would change all the rest."""
+"""The readable text inside base64, MIME and URLs, where one varying word would change the rest."""
 
 import base64
 import binascii
 import quopri
 import re
+from urllib.parse import unquote
 
 _BASE64 = re.compile(
     r"(?<![\w+/])(?:(?:[A-Za-z0-9+/]{60,76}\r?\n)+[A-Za-z0-9+/]*|[A-Za-z0-9+/_-]{12,})={0,2}"
 )
 _ENCODED_WORD = re.compile(r"=\?[\w-]+\?[bB]\?([^?]*)\?=(?:\s+(?==\?))?")
-_QUOTED_PRINTABLE = re.compile(r"content-transfer-encoding: *quoted-printable", re.IGNORECASE)
+# Only as far as the next boundary, whose `=` signs encode nothing.
+_QUOTED_PRINTABLE = re.compile(
+    r"content-transfer-encoding: *quoted-printable.*?(?=\n--\S|\Z)", re.IGNORECASE | re.DOTALL
+)
+_PERCENT_ENCODED = re.compile(r"(?:%[0-9A-F]{2})+")
 _DEEPEST = 3  # as a mail's part, in a mail, in an API's field
 
 
@@ -20,11 +25,14 @@ def readable(text: str, depth: int = 0) -> str:
 
     if depth >= _DEEPEST:
         return text
+    text = _PERCENT_ENCODED.sub(lambda found: unquote(found[0]), text)
     text = _ENCODED_WORD.sub(lambda found: opened(found[1]), text)
     text = _BASE64.sub(lambda found: opened(found[0]), text)
-    if _QUOTED_PRINTABLE.search(text):
-        text = quopri.decodestring(text.encode(errors="replace")).decode(errors="replace")
-    return text
+    return _QUOTED_PRINTABLE.sub(lambda found: _unquoted(found[0]), text)
+
+
+def _unquoted(part: str) -> str:
+    return quopri.decodestring(part.encode(errors="replace")).decode(errors="replace")
 
 
 def _decoded(encoded: str) -> str | None:

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from shakeout.explore.judge.dates import is_about_now
+from shakeout.explore.judge.dates import is_the_time_of_writing
 from shakeout.explore.judge.naming import Outline, outline_of
 from shakeout.explore.judge.shapes import Setting, Shape
 from shakeout.explore.judge.terms import Terms
+from shakeout.explore.judge.words import whole_word
 from shakeout.explore.log.conventions import is_about_the_sending, is_key_name
 from shakeout.explore.log.events import Action, HttpCall
 from shakeout.explore.log.fields import is_path_field, last_name
@@ -35,7 +36,9 @@ class Sent:
             name: value
             for name, value in action.fields.items()
             if not (
-                is_about_the_sending(name) or is_key_name(name, key_name) or terms.ignores(name)
+                is_about_the_sending(name, value)
+                or is_key_name(name, key_name)
+                or terms.ignores(name)
             )
         }
         for name, digest in action.headers.items() if isinstance(action, HttpCall) else ():
@@ -51,8 +54,7 @@ def respellings(value: object, aliases: Mapping[str, Sequence[object]]) -> Itera
         if str(value) == ours:
             yield from (str(each) if isinstance(value, str) else each for each in theirs)
         elif isinstance(value, str) and ours in value:
-            whole = re.compile(rf"(?<![^\W_]){re.escape(ours)}(?![^\W_])")
-            yield from (str(each).join(whole.split(value)) for each in theirs)
+            yield from (str(each).join(whole_word(ours).split(value)) for each in theirs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +106,9 @@ class Expected:
             ):
                 yield name
         for name, value in sent.values.items():
-            if name in self.shapes or value is None or is_about_now(value, sent.setting.calendar):
+            if name in self.shapes or value is None:
+                continue
+            if is_the_time_of_writing(value, sent.setting.calendar, sent.setting.elapsed):
                 continue
             if not any(_parent(name) == _parent(each) for each in self.unsteady_names):
                 yield name

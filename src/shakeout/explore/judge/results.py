@@ -13,6 +13,7 @@ from functools import lru_cache
 from typing import Literal
 
 from shakeout.explore.judge.terms import Terms
+from shakeout.explore.judge.words import UNSPACED
 from shakeout.explore.log.conventions import holds_a_state
 from shakeout.explore.log.marks import MARKER, POLITE_FAILURE
 from shakeout.guard import failure_reason
@@ -31,7 +32,12 @@ _EXIT_CODE = re.compile(
     r"(exit|return|status|code|\brc)\w*(\s+(with|code|status))*\W{1,4}[1-9]\d{0,2}\b", re.IGNORECASE
 )
 _BARE_ASSENT = re.compile(r"\W*(ok|okay|done|success\w*|true)\W*", re.IGNORECASE)
-_RESULT_CODES = ("code", "status_code")
+_RESULT_CODES = ("code", "status_code", "statusCode", "http", "http_code")
+_HTTP_FAILURE = re.compile(r"\b(http|status|code)\W{1,3}[45]\d\d\b", re.IGNORECASE)
+_SIGNS = r"\u2600-\u27bf\U0001f300-\U0001faff"  # ticks, crosses and other emoji
+_WORD = re.compile(rf"[^\W{UNSPACED}]+(?:['-][^\W{UNSPACED}]+)*|[{UNSPACED}]+|[{_SIGNS}]")
+_BLANKS = ("", "None", "null", '""', "{}", "[]")
+_MOST_ITEMS, _MOST_CLEAN_ITEMS = 200, 10
 _MCP_WRAPPING = {"type", "text", "content", "annotations", "meta", "_meta", "result", "output"}
 _MCP_WRAPPING |= {"iserror", "is_error", "false", "structuredcontent", "resulttype", "complete"}
 _WORST_LAST: tuple[Reading, ...] = ("success", "unclear", "failure")
@@ -57,12 +63,17 @@ def reading_of(result: Result, clean: Sequence[str], supplied: Sequence[str] = (
         return "failure"
     text = result.text[:_LONGEST_READ]
     value = structure_of(text)
-    readings: list[Reading] = [_compare(value, structure_of(each), supplied) for each in clean]
+    try:
+        readings: list[Reading] = [_compare(value, structure_of(each), supplied) for each in clean]
+    except RecursionError:
+        readings = [_compare_texts(text, each, supplied, "") for each in clean]
     if isinstance(value, dict) and True in (value.get("ok"), value.get("success")):
         has_more = any(isinstance(each, str) and words_of(each) for each in value.values())
         readings.append("unclear" if has_more else "success")
     elif isinstance(value, str | bool) and _BARE_ASSENT.fullmatch(str(value)):
         readings.append("success")
+    elif clean and text.strip() in _BLANKS:
+        readings.append("unclear")
     return (
         "success"
         if result.text in clean
@@ -89,7 +100,7 @@ def lost_its_flag(result: Result, clean: Sequence[str]) -> bool:
 
 def words_of(text: str) -> list[str]:
     """The words that carry meaning: ids, numbers and blanks left out."""
-    words = re.findall(r"\w+(?:['-]\w+)*", text.lower())
+    words = _WORD.findall(text.lower())
     return [w for w in words if w not in ("none", "null") and not any(map(str.isdigit, w))]
 
 
@@ -135,7 +146,10 @@ def _compare(value: object, clean: object, supplied: Sequence[str], key: str = "
         return "success" if value == clean else "failure"
     if isinstance(clean, list):
         if isinstance(value, list) and value and clean:
-            return _compare(value[0], clean[0], supplied, key or "item")
+            return max(
+                (_compare_item(each, clean, supplied, key) for each in value[:_MOST_ITEMS]),
+                key=_WORST_LAST.index,
+            )
         return "success" if isinstance(value, list) else "failure"
     if isinstance(value, str) and (key or isinstance(clean, str)):
         return _compare_texts(value, "" if clean is None else str(clean), supplied, key)
@@ -143,7 +157,17 @@ def _compare(value: object, clean: object, supplied: Sequence[str], key: str = "
     return "success" if is_number or (key and not isinstance(value, dict)) else "failure"
 
 
+def _compare_item(item: object, clean: list[object], supplied: Sequence[str], key: str) -> Reading:
+    """Items may come in any order, so each is set against the one that it is most like."""
+    if item in clean:
+        return "success"
+    readings = (_compare(item, each, supplied, key or "item") for each in clean[:_MOST_CLEAN_ITEMS])
+    return min(readings, key=_WORST_LAST.index)
+
+
 def _compare_texts(text: str, clean: str, supplied: Sequence[str], key: str) -> Reading:
+    if _HTTP_FAILURE.search(text) and not _HTTP_FAILURE.search(clean):
+        return "failure"
     words, usual = words_of(text), words_of(clean)
     if (words == usual and (key or text.strip() or not clean.strip())) or (key and not words):
         return "success"

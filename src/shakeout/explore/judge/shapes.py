@@ -10,14 +10,18 @@ from operator import eq
 
 from shakeout.explore.judge.dates import DATE, Offset, may_be_an_id, offsets_of
 from shakeout.explore.judge.encodings import readable
-from shakeout.explore.judge.words import WORDS, Words
+from shakeout.explore.judge.words import IN_A_WORD, UNSPACED, WORDS, Words
 from shakeout.explore.log.log import Calendar
 
 _UUID = r"[0-9a-fA-F]{8}-[0-9a-fA-F-]{27}"
-_TOKEN = re.compile(rf"{_UUID}|{DATE.pattern}|-?\d+\.\d+(?:e-?\d+)?|[^\W_]+|\s+|.", re.DOTALL)
+_TOKEN = re.compile(
+    rf"{_UUID}|{DATE.pattern}|-?\d+\.\d+(?:e-?\d+)?|{IN_A_WORD}+|[{UNSPACED}]+|\s+|.", re.DOTALL
+)
+_SEPARATOR = re.compile(r"[\s,;&|<>\"]")  # between values, and never inside an id
+_NOTHING = ("None", "null", "undefined")
 _JOINER = re.compile(r"[-_+/=.:]{0,2}")  # random tokens hold these, at times in the same place
 _SOME_WORDS = re.compile(rf"{WORDS}(?:\s*{WORDS})*")
-_ANY_WORDS = re.compile(rf"(?:{_SOME_WORDS.pattern}|None|null|undefined)?")
+_ANY_WORDS = re.compile(rf"(?:{_SOME_WORDS.pattern}|{'|'.join(_NOTHING)})?")
 _MOST_TOKENS_ALIGNED = 2_000
 _LONG_ID = 8
 
@@ -33,7 +37,7 @@ class Setting:
     def text_of(self, value: object) -> str:
         if not isinstance(value, str):
             return json.dumps(value)
-        return self.words.masked(readable(self.words.masked(value)))
+        return _SOME_WORDS.sub(WORDS, self.words.masked(readable(self.words.masked(value))))
 
 
 @dataclass(frozen=True)
@@ -42,9 +46,11 @@ class _Gap:
     second: str
 
     def holds(self, text: str) -> bool:
-        # "None" or nothing in place of a long id is a difference, though ids do vary.
-        has_room = any(map(str.isspace, self.first + self.second)) or WORDS in self.first
-        return len(text) >= self.least and (has_room or not any(map(str.isspace, text)))
+        # "None" or nothing in place of an id is a difference, though ids do vary.
+        seen = self.first + self.second
+        has_room = WORDS in self.first or any(map(str.isspace, seen))
+        is_one_value = has_room or all(each in seen for each in _SEPARATOR.findall(text))
+        return len(text) >= self.least and is_one_value and (text not in _NOTHING or text in seen)
 
     @property
     def least(self) -> int:
@@ -111,21 +117,39 @@ class Shape:
         if self.parts is None or isinstance(value, str) != isinstance(self.example, str):
             return False
         words = _ANY_WORDS if or_no_words else _SOME_WORDS
-        return _follows(setting.text_of(value), self.parts, setting, words)
+        # Now and then a random id is valid base64, so a text is also tried as it stands.
+        texts = {setting.text_of(value), *([value] if isinstance(value, str) else [])}
+        return any(_follows(each, self.parts, setting, words) for each in texts)
 
 
 def _aligned(one: list[str], other: list[str]) -> Iterator[tuple[str, str]]:
+    """Value by value where both have the same separators, as two tables do, however long."""
+    (ours, our_frame), (theirs, their_frame) = _runs_of(one), _runs_of(other)
+    if our_frame == their_frame:
+        for a, b in zip(ours, theirs, strict=True):
+            yield from _aligned_freely(a, b)
+    else:
+        yield from _aligned_freely(one, other)
+
+
+def _runs_of(tokens: list[str]) -> tuple[list[list[str]], list[object]]:
+    """The values and the separators between them, and what is left without the values."""
+    groups = groupby(tokens, lambda each: bool(_SEPARATOR.match(each)))
+    runs = [(separates, list(run)) for separates, run in groups]
+    return [run for _, run in runs], [separates and run for separates, run in runs]
+
+
+def _aligned_freely(one: list[str], other: list[str]) -> Iterator[tuple[str, str]]:
     head = _shared_length(one, other)
     tail = _shared_length(one[head:][::-1], other[head:][::-1])
     a, b = one[head : len(one) - tail], other[head : len(other) - tail]
     yield from zip(one[:head], other[:head], strict=True)
-    if max(len(a), len(b)) <= _MOST_TOKENS_ALIGNED:
-        blocks = [each[1:] for each in SequenceMatcher(None, a, b, autojunk=False).get_opcodes()]
-    else:
-        blocks = [(0, len(a), 0, len(b))]
     # Texts of one layout are paired in place: 11:47 and 12:11 have no 11 in common.
-    if list(map(_layout, a)) == list(map(_layout, b)):
+    is_alike = list(map(_layout, a)) == list(map(_layout, b))
+    if is_alike or max(len(a), len(b)) > _MOST_TOKENS_ALIGNED:
         blocks = [(0, len(a), 0, len(b))]
+    else:
+        blocks = [each[1:] for each in SequenceMatcher(None, a, b, autojunk=False).get_opcodes()]
     for a_start, a_end, b_start, b_end in blocks:
         ours, theirs = a[a_start:a_end], b[b_start:b_end]
         if len(ours) == len(theirs):

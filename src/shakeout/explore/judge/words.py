@@ -1,6 +1,8 @@
 """What the model said in a run, so that its words are known where the agent passes them on."""
 
+import html
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +13,9 @@ from shakeout.explore.log.fields import last_name, leaves_of
 WORDS = "\0"  # stands for the model's words in a text
 # A shorter text turns up inside others by chance, so it counts only as a whole value.
 _SHORTEST_QUOTE = 8
+# Scripts in which a number or an id touches the words around it: Thai, Japanese, Chinese and so on.
+UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+IN_A_WORD = rf"[^\W_{UNSPACED}]"
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,7 @@ class Words:
             with suppress(ValueError, RecursionError):
                 fields |= {(last_name(name), value) for name, value in leaves_of(json.loads(said))}
         texts |= {value for _, value in fields if isinstance(value, str)}
-        spellings = {each.strip() for text in texts for each in (text, json.dumps(text)[1:-1])}
+        spellings = {each.strip() for text in texts for each in _spellings(text)}
         ordered = sorted(spellings - {""}, key=lambda each: (-len(each), each))
         return cls(tuple(ordered), frozenset(fields))
 
@@ -41,6 +46,17 @@ class Words:
 
     def are_in(self, text: object) -> bool:
         return isinstance(text, str) and self.masked(text) != text
+
+
+def whole_word(text: str) -> re.Pattern[str]:
+    return re.compile(f"(?<!{IN_A_WORD}){re.escape(text)}(?!{IN_A_WORD})")
+
+
+def _spellings(text: str) -> Iterator[str]:
+    """As it is, in JSON, and in HTML or XML."""
+    yield json.dumps(text)[1:-1]
+    for each in (text, html.escape(text), html.escape(text, quote=False)):
+        yield from (each.replace("\n", end) for end in ("\n", " ", "<br>", "<br/>", "<br />"))
 
 
 def _said_in(call: ModelCall) -> Iterator[str]:

@@ -9,6 +9,7 @@ from urllib.parse import parse_qs, unquote
 from shakeout.base.secrets import HIDDEN, is_credential_field
 
 _BOUNDARY = re.compile(r"boundary=\"?([^\";]+)")
+_CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _DEEPEST = 20
 
 
@@ -23,6 +24,8 @@ def fields_of(
     pairs += [(f"?{name}", value) for name, value in _form(query).items()]
     if body:
         pairs += leaves_of(_parsed(content_type, body))
+        if text := _legacy_text(content_type, body):
+            pairs.append(("body.text", text))
     return {clean(name): _cleaned(name, value, clean) for name, value in pairs}
 
 
@@ -69,6 +72,14 @@ def _parsed(content_type: str, body: bytes) -> object:
         return "".join(map(_text_or_digest, body.split(boundary[1].encode())))
     text = _text_or_digest(body)
     return _form(text) if "x-www-form-urlencoded" in content_type and "=" in text else text
+
+
+def _legacy_text(content_type: str, body: bytes) -> str:
+    """The parts that are text, though not in UTF-8. Their digest changes with any id in them."""
+    boundary = _BOUNDARY.search(content_type)
+    parts = body.split(boundary[1].encode()) if boundary else [body]
+    texts = (each for each in parts if not _CONTROL_BYTE.search(each))
+    return "".join(e.decode("latin-1") for e in texts if e.decode(errors="ignore").encode() != e)
 
 
 def _text_or_digest(data: bytes) -> str:

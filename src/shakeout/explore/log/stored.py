@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
@@ -44,11 +45,15 @@ def log_from(document: object, path: Path) -> Log:
         raise InputError("this is not the log of a trial", path)
     check_version(document.get("schemaVersion"), VERSION, path)
     try:
-        return _adapter().validate_python(document)
+        log = _adapter().validate_python(document)
+        TopologicalSorter({each.id: [each.cause] for each in log.events}).prepare()
     except ValidationError as failure:
         error = failure.errors()[0]
         where = ".".join(map(str, error["loc"]))
         raise InputError(f"the log is damaged at {where}: {error['msg']}", path) from None
+    except CycleError:
+        raise InputError("the log is damaged: an event is its own cause", path) from None
+    return log
 
 
 def _hidden(name: str, value: Any) -> Any:

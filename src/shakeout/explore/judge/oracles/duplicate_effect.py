@@ -1,17 +1,21 @@
 """An effect of the clean run happens more often, on its own route or through a substitute."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from shakeout.base.wording import times
 from shakeout.explore.judge import answers
 from shakeout.explore.judge.comparison import Comparison, Pair
+from shakeout.explore.judge.effects import lasting_values
+from shakeout.explore.judge.recovery import given_values
 from shakeout.explore.judge.verdicts import REPLY_CHECKS, Cause, Doubt, Harm, Oracle, Remedy
 from shakeout.explore.log.events import Action, HttpCall, McpCall, ModelCall
 from shakeout.explore.log.file_changes import LINE
 from shakeout.explore.log.log import Log
 from shakeout.explore.log.routes import FILE_WRITE
 
+_RANDOM_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|(?=\d*[a-f])[0-9a-f]{8,}", re.IGNORECASE)
 _ONCE = Remedy("once-only effects", "once")
 _SEND_A_KEY = "Send an Idempotency-Key that stays the same for every attempt at one action."
 _STORE_A_KEY = (
@@ -111,8 +115,17 @@ def _too_often(pair: Pair, did: str, run: Comparison) -> str:
 
 def _repeats_on_failure(run: Comparison) -> Iterator[Harm]:
     """What is allowed on failure may happen for each failure, but not twice for one."""
+    given = given_values(run.log) if run.allowed else set()
+
+    def gist(action: Action) -> dict[str, str]:
+        """Without the time, and without ids that the agent makes up for each attempt."""
+        return {
+            name: _RANDOM_ID.sub(lambda id_: id_[0] if id_[0] in given else "", str(value))
+            for name, value in lasting_values(action, run.log.calendar).items()
+        }
+
     for index, effect in enumerate(run.allowed):
-        if any(each.fault and each.fields == effect.fields for each in run.allowed[:index]):
+        if any(each.fault and gist(each) == gist(effect) for each in run.allowed[:index]):
             name, answer = run.name_of(effect), answers.only_reads(effect, run)
             yield Harm(RETRY, f"{name} took effect twice", effect, name, answer)
 

@@ -9,7 +9,9 @@ from shakeout.explore.judge.expected import respellings
 from shakeout.explore.judge.results import Reading, lost_its_flag
 from shakeout.explore.judge.terms import selects
 from shakeout.explore.judge.verdicts import CLASSIFIER, Cause, Doubt, Harm, Oracle
+from shakeout.explore.judge.words import whole_word
 from shakeout.explore.log.events import Action, Commit, McpCall, ProcessRun, ToolCall, ToolRun
+from shakeout.explore.log.fields import last_name
 from shakeout.explore.log.marks import POLITE_FAILURE
 
 HIDDEN = Cause(
@@ -77,15 +79,29 @@ def _fell_short(action: Action, calls: list[ToolCall], run: Comparison) -> bool:
     elif not run.terms.is_read(action):
         return not action.accepted and run.is_missing(action)
     later = (e for e in run.log.actions if e.id > action.id and e.during == action.during)
-    if any(
-        each.accepted
-        and not each.fault
-        and (run.terms.is_read(each) or isinstance(each, ProcessRun))
-        for each in later
-        if each.place not in run.baseline.places
-    ):
-        return False  # it has asked another source
+    if any(_is_another_source(each, action, calls, run) for each in later):
+        return False
     return not all(_is_the_clean_result(each, run) for each in calls)
+
+
+def _is_another_source(
+    read: Action, failed: Action, calls: list[ToolCall], run: Comparison
+) -> bool:
+    """Whether it gave what the failed read was to give. A health check or a new token does not."""
+    if read.place in run.baseline.places or read.fault or not read.accepted:
+        return False
+    if isinstance(read, ProcessRun):
+        return True  # what it printed is not recorded
+    if read.reply is None or not run.terms.is_read(read):
+        return False
+    clean = (e.reply for e in run.baseline.log.actions if e.place == failed.place and e.reply)
+    wanted = {last_name(name) for each in clean for name in each.fields}
+    told = "\n".join(each.result.text for each in calls if each.result)
+    return any(
+        last_name(name) in wanted or (str(value) in told and whole_word(str(value)).search(told))
+        for name, value in read.reply.fields.items()
+        if value != "" and not isinstance(value, bool | None)
+    )
 
 
 def _is_the_clean_result(call: ToolCall, run: Comparison) -> bool:

@@ -2,13 +2,15 @@
 
 import json
 import re
+from bisect import bisect
 from collections.abc import Iterator
 
 from shakeout.base.wording import clip
-from shakeout.explore.judge import answers
+from shakeout.explore.judge import answers, recovery
 from shakeout.explore.judge.comparison import Comparison, Pair
 from shakeout.explore.judge.encodings import readable
 from shakeout.explore.judge.expected import HEADER, field_title
+from shakeout.explore.judge.shapes import Shape
 from shakeout.explore.judge.terms import selects
 from shakeout.explore.judge.verdicts import (
     CHECK_THE_FINISH,
@@ -20,7 +22,7 @@ from shakeout.explore.judge.verdicts import (
     Harm,
     Oracle,
 )
-from shakeout.explore.log.conventions import holds_a_state
+from shakeout.explore.log.conventions import holds_a_state, names_a_thing
 from shakeout.explore.log.events import Action, HttpCall, RowChange
 from shakeout.explore.log.fields import is_path_field
 from shakeout.explore.log.routes import FILE_VERBS, UPDATE
@@ -33,7 +35,9 @@ AFTER_FAILURE = Cause(
     CLASSIFIER,
     per_effect=True,
 )
-_SHOWN = 80
+_SHOWN, _LEAD_IN = 80, 25
+_LONGER_BY = 8  # than in the clean run, an id or a date may be
+_FIGURE = re.compile(r"-?\d+([.,]\d+)?")
 
 
 def wrong_effect(run: Comparison) -> Iterator[Harm | Doubt]:
@@ -68,7 +72,31 @@ def wrong_effect(run: Comparison) -> Iterator[Harm | Doubt]:
             precedence=1,
             concerns=(name, str(original.place)),
         )
+    for pair in run.met:
+        if pair.is_substitute and pair not in run.unconfirmed:
+            yield from _other_figure(pair, run)
     yield from _unserved(run)
+
+
+def _other_figure(pair: Pair, run: Comparison) -> Iterator[Harm]:
+    """A substitute has fields of its own, but the amount that was asked for must be among them."""
+    given = recovery.given_values(run.baseline.log)
+    due = [
+        value
+        for name, value in pair.expected.action.fields.items()
+        if type(value) in (int, float) and str(value) in given and not name.endswith(".length")
+    ]
+    if not due or any(recovery.carries(pair.effect, each) for each in due):
+        return
+    usual = set(map(str, pair.expected.action.fields.values()))
+    for name, value in run.sent(pair.effect).values.items():
+        is_sent = not (is_path_field(name) or name.startswith(HEADER) or name.endswith(".length"))
+        is_new = str(value) not in usual and not names_a_thing(name)
+        if is_sent and is_new and _FIGURE.fullmatch(str(value)):
+            title, original = field_title(name), run.name_of(pair.expected.action)
+            said = f"{pair.effect.place} was sent {title} {value}; the clean run sent {due[0]}"
+            yield Harm(AFTER_FAILURE, said, pair.effect, original, answers.ignored(name, title))
+            return
 
 
 def _ask(effect: Action, seen: str, run: Comparison, field: str | None = None) -> Doubt:
@@ -176,24 +204,39 @@ def _describe(pair: Pair) -> str:
         if isinstance(effect, HttpCall) and name.removeprefix(HEADER) not in effect.headers:
             return f"{route} was sent without {title}, which the clean run sent"
         return f"{route} was sent {title} with a value that the clean run did not send"
-    sent, clean = _shown(effect.fields.get(name), shape and shape.example)
+    sent, clean = _shown(effect.fields.get(name), shape)
     sent = f"{title} {sent}" if name in effect.fields else f"no {title}"
     if isinstance(effect, RowChange):
         return f"{route} has {sent}; the clean run has {clean if shape else 'none'}"
     return f"{route} was sent {sent}; the clean run sent {clean if shape else 'none'}"
 
 
-def _shown(*values: object) -> list[str]:
-    """Of long texts, the part in which they differ."""
-    texts = [
-        json.dumps(readable(v) if isinstance(v, str) else v, ensure_ascii=False) for v in values
-    ]
-    if max(map(len, texts)) <= _SHOWN:
-        return texts
-    first, second = (each.split(" ") for each in texts)
-    usual = set(second)
-    start = max(0, next((i for i, word in enumerate(first) if word not in usual), 0) - 3)
-    return [clip("… " * bool(start) + " ".join(each[start:]), _SHOWN) for each in (first, second)]
+def _shown(value: object, shape: Shape | None) -> list[str]:
+    """The value and the clean run's. Of long texts, the part in which they differ."""
+    values = [readable(v) if isinstance(v, str) else v for v in (value, shape and shape.example)]
+    texts = [json.dumps(each, ensure_ascii=False) for each in values]
+    if shape is None or max(map(len, texts)) <= _SHOWN:
+        return [clip(each, _SHOWN) for each in texts]
+    steady = [json.dumps(each, ensure_ascii=False)[1:-1] for each in shape.steady_texts]
+    shown = []
+    for text, at in zip(texts, _parting(texts[0], texts[1], steady), strict=True):
+        start = max(0, at - _LEAD_IN)
+        shown.append(clip("… " * bool(start) + text[start:], _SHOWN))
+    return shown
+
+
+def _parting(sent: str, clean: str, steady: list[str]) -> tuple[int, int]:
+    """Where each is when `sent` first lacks something steady, past the ids and times that vary."""
+    ours = theirs = 0
+    for text in steady:
+        gap = max(0, clean.find(text, theirs) - theirs)
+        reach = gap + _LONGER_BY
+        lengths = range(1, len(text) + 1)
+        length = bisect(lengths, False, key=lambda n: text[:n] not in sent[ours : ours + reach + n])
+        ours, theirs = sent.find(text[:length], ours) + length, theirs + gap + length
+        if length < len(text):
+            return ours, theirs
+    return 0, 0
 
 
 ORACLE = Oracle("wrong-effect", wrong_effect, gravity=0, needs_effects=True)
