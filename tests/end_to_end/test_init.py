@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support import listener, shakeout, verdict
+from support import shakeout, verdict
 
 WITH_SCHEMAS = """
 TOOLS[0]["function"]["parameters"] = {"properties": {"order_id": {"type": "string"}}, "required": ["order_id"]}
@@ -25,33 +25,32 @@ def init(project, *flags, env=None):
     return shakeout("init", *flags, "--", "python", "agent.py", cwd=project.folder, env=env)
 
 
-def test_a_missing_service_is_suggested_and_works_once_uncommented(project, path):
+def test_missing_variables_are_supplied_and_the_file_works_as_it_is(project, path):
+    project.agent(WITH_SCHEMAS + "os.environ['SHOP_API_KEY']\nAgent().run()")
     ran = init(project)
-    assert (ran.code, "SHOP_URL" in ran.stderr) == (0, True)
-    assert yaml.safe_load(path.read_text())["script"][:2] == [
+    assert (ran.code, "SHOP_URL is not set" in ran.stderr) == (0, True)
+    written = yaml.safe_load(path.read_text())
+    assert written["script"][:2] == [
         {"call": "get_order", "args": {"order_id": "1042"}},
         {"call": "refund"},
     ]
-    assert shakeout("validate", path).code == 0
-    text = path.read_text()
-    everything = yaml.safe_load(re.sub(r"(?m)^# ", "", text))
-    assert list(everything) == ["command", "script", "services", "allow", "databases", "resume"]
-    path.write_text(re.sub(r"(?m)^# (?=services|    |  SHOP_URL)", "", text))
-    assert project.glance("--jobs", "1").json["problem"] is None
+    assert written["services"]["SHOP_URL"]["routes"]["GET /orders/1042"] == {"id": "1042"}
+    everything = yaml.safe_load(re.sub(r"(?m)^# ", "", path.read_text()))
+    assert list(everything)[-5:] == ["standIns", "services", "allow", "databases", "resume"]
+    assert project.glance().json["problem"] is None
 
 
-def test_a_refused_address_is_suggested_with_its_variable(project, path):
-    with listener() as (port, arrivals):
-        init(project, env={"SHOP_URL": f"http://127.0.0.1:{port}"})
-    assert not arrivals
-    assert f'# allow: ["127.0.0.1:{port}"]' in path.read_text()
-    assert "#   SHOP_URL:" in path.read_text()
-
-
-def test_a_hard_coded_host_is_suggested_as_a_service(project, path):
-    project.agent(WITH_SCHEMAS + "os.environ['SHOP_URL'] = 'http://shop.invalid'\nAgent().run()")
-    assert "services: {shop.invalid: " in init(project).stderr
-    assert "#   shop.invalid:" in path.read_text()
+def test_the_guessed_answers_of_a_hard_coded_host_are_written_without_its_secret(project, path):
+    project.agent(
+        WITH_SCHEMAS
+        + "os.environ['SHOP_URL'] = 'http://shop.invalid/planted-secret'\nAgent().run()"
+    )
+    init(project, env={"SHOP_TOKEN": "planted-secret"})
+    assert (
+        "GET /*/orders/1042"
+        in yaml.safe_load(path.read_text())["services"]["shop.invalid"]["routes"]
+    )
+    assert "planted" not in path.read_text()
 
 
 def test_a_tool_that_fails_is_commented_out_so_that_the_file_works(project, path):

@@ -1,9 +1,12 @@
 """What a bare command turns out to need, going by a run: a request, input, a tool left out."""
 
+import os
 import re
 from pathlib import PurePath
 
+from shakeout.base.secrets import dummy_for, looks_secret
 from shakeout.explore.authoring.first_request import FIRST_MESSAGE, request_from
+from shakeout.explore.authoring.suggestions import missing_variables, names_a_service
 from shakeout.explore.explain import troubles
 from shakeout.explore.judge.turns import Turns
 from shakeout.explore.log.events import InputRead
@@ -16,7 +19,8 @@ from shakeout.wire.conversation import Json
 _TAKE_A_PORT = ("uvicorn", "fastapi", "flask", "litestar", "quart")
 _NAMED_FAREWELL = re.compile(r"""(?:["'`(\[]|\btype |\bor )(/?(?:exit|quit|bye|q))\b""", re.I)
 _FAREWELLS = ("exit", "quit")
-_MOST_SKIPPED = 8
+_MOST_ADDED = 8
+_DUMMY = dummy_for("")
 
 
 class Amended(Exception):
@@ -32,10 +36,30 @@ def amend(scenario: Scenario, log: Log) -> None:
     """Returns if there is nothing more to try."""
     if not scenario.is_draft:
         return
-    found = _for_a_server(scenario, log) or _for_a_chat(scenario, log) or _for_a_tool(scenario, log)
-    if found is not None:
-        keys, note = found
-        raise Amended(scenario.with_keys(keys), note)
+    for needs in (_for_a_server, _for_a_variable, _for_a_chat, _for_a_tool):
+        if (found := needs(scenario, log)) is not None:
+            keys, note = found
+            raise Amended(scenario.with_keys(keys), note)
+
+
+def _for_a_variable(scenario: Scenario, log: Log) -> tuple[Json, str] | None:
+    """One that the agent failed for lack of, if it holds a service's address or a secret."""
+    has_failed = log.ended.code or any(each.failed for each in log.tool_calls.values())
+    services, env = (scenario.written_keys.get(key, {}) for key in ("services", "env"))
+    for name in missing_variables(log) if has_failed else ():
+        if (
+            name in os.environ
+            or name in services
+            or name in env
+            or len(services | env) >= _MOST_ADDED
+        ):
+            continue
+        if names_a_service(name):
+            note = f"{name} is not set, so it gets the address of a stand-in."
+            return {"services": services | {name: {}}}, note
+        if looks_secret(name, _DUMMY):
+            return {"env": env | {name: _DUMMY}}, f"{name} is not set, so it gets a dummy."
+    return None
 
 
 def _for_a_server(scenario: Scenario, log: Log) -> tuple[Json, str] | None:
@@ -90,7 +114,7 @@ def _read_past(lines: list[str], log: Log) -> bool:
 def _for_a_tool(scenario: Scenario, log: Log) -> tuple[Json, str] | None:
     tools = scenario.written_keys.get("tools", {})
     name = troubles.tool_that_ended_it(log, scenario)
-    if name is None or name in tools or len(tools) >= _MOST_SKIPPED:
+    if name is None or name in tools or len(tools) >= _MOST_ADDED:
         return None
     note = (
         f"{name} ended the run when it got made-up arguments, so it is left out: "

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from shakeout.base.wording import clip
 from shakeout.explore.authoring.amendments import on_our_port
+from shakeout.explore.authoring.guessed import service_lines
 from shakeout.explore.authoring.suggestions import suggestions
 from shakeout.explore.explain.troubles import turned_away
 from shakeout.explore.judge.claims import clean_run_succeeds
@@ -29,7 +30,8 @@ def new_scenario(
     if server := log.remarks.listening:
         keys |= on_our_port(scenario.settings.command, server)
     command = [environment.redact(word) for word in keys["command"]]
-    safe = Scenario(Settings(command=command), scenario.folder)
+    safe = scenario.with_keys({"command": command})
+    guessed = service_lines(scenario, log, environment.redact)
     line = shlex.join(command).replace("'{port}'", "{port}")
     same = Settings.model_validate({"command": line}).command == command
     folder = os.path.relpath(scenario.folder, path.absolute().parent.resolve())
@@ -37,11 +39,12 @@ def new_scenario(
         "## A Shakeout scenario. `shakeout validate` checks it; `shakeout explore` uses it.",
         f"command: {flow(line if same else command)}",
         *([f"folder: {flow(folder)}"] if folder != "." else []),
+        *([f"env: {flow(keys['env'])}"] if "env" in keys else []),
         *_user_lines(keys, log, environment.redact),
         "",
         "## What the stand-in model does, step by step.",
         *script,
-        *suggestions(safe, log, environment.users_own),
+        *suggestions(safe, log, environment.users_own, guessed),
     ]
     return "\n".join(lines) + "\n"
 

@@ -5,13 +5,11 @@ import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from shakeout.base.errors import InputError
 from shakeout.base.files import read_text
 from shakeout.explore.log.log import Log
 from shakeout.explore.scenario.reading import Scenario
-from shakeout.explore.scenario.settings import web_host
 from shakeout.explore.scenario.yaml_text import flow
 
 _READS_VARIABLE = re.compile(r"""(?:environ(?:\.get)?|getenv|\benv)[\[(.]\s*["']?([A-Z]\w+)""")
@@ -23,35 +21,35 @@ _SCHEME = re.compile(r"[\w+]+://")
 _SOURCES = (".py", ".js", ".mjs", ".cjs", ".ts")
 _SQLITE_FILES = (".db", ".sqlite", ".sqlite3")
 _MOST_SOURCES = 50
-_CATCH_ALL = ("GET /*", "GET /*/*", "POST /*", "POST /*/*")
 
 
-def suggestions(scenario: Scenario, log: Log, variables: Mapping[str, str]) -> list[str]:
-    """Prose starts with `##`, so that taking one `# ` off a line always leaves valid YAML."""
+def suggestions(
+    scenario: Scenario, log: Log, variables: Mapping[str, str], guessed: list[str]
+) -> list[str]:
+    """`guessed` are the lines of the services that the run used.
+
+    Prose starts with `##`, so that taking one `# ` off a line always leaves valid YAML.
+    """
     refused = list(log.remarks.refused)
-    pointing = [name for name, text in variables.items() if _http_address(text) in refused]
-    names = list(dict.fromkeys([*pointing, *_missing(log), *_read_in_source(scenario)]))
+    names = list(dict.fromkeys([*missing_variables(log), *_read_in_source(scenario)]))
     databases = [name for name in names if _DATABASE.search(name)]
     services = [
         name
         for name in names
-        if (name in pointing or _ADDRESS.search(name))
-        and name.isidentifier()
-        and name not in databases
-        and not _NOT_A_SERVICE.search(name)
+        if names_a_service(name) and name not in variables.keys() | scenario.settings.services
     ]
-    given = {_http_address(variables[name]) for name in pointing}
-    hosts = (web_host(address) for address in refused if address not in given)
-    services += dict.fromkeys(filter(None, hosts))
     return [
         "",
         "## HTTP services, each under the variable that gives the agent its address, or its host.",
-        "## Shakeout faults their requests and judges their effects. Put in your own routes.",
-        "# services:",
-        *(line for name in services or ["SERVICE_URL"] for line in _service(name)),
+        "## With `standIns: auto`, whatever is not listed gets a stand-in too.",
+        "standIns: auto",
+        *(["## These answers are guesses: put in the real ones."] * (len(guessed) > 1)),
+        "services:" if guessed else "# services:",
+        *guessed,
+        *(f"#   {name}: {{}}" for name in services or ["SERVICE_URL"] * (not guessed)),
         "",
         "## Other addresses that the agent may really reach, in every trial.",
-        *(["## These were refused. Prefer `services` for any that speaks HTTP."] * bool(refused)),
+        *(["## These were refused."] * bool(refused)),
         f"# allow: {flow(refused or ['127.0.0.1:6379'])}",
         "",
         "## Databases, each under its variable. Every trial gets a copy of its own.",
@@ -63,9 +61,9 @@ def suggestions(scenario: Scenario, log: Log, variables: Mapping[str, str]) -> l
     ]
 
 
-def _service(name: str) -> list[str]:
-    routes = (f"#       {route}: {{ok: true}}" for route in _CATCH_ALL)
-    return [f"#   {name}:", "#     routes:", *routes]
+def names_a_service(variable: str) -> bool:
+    is_other = _DATABASE.search(variable) or _NOT_A_SERVICE.search(variable)
+    return bool(_ADDRESS.search(variable)) and variable.isidentifier() and not is_other
 
 
 def _databases(names: list[str], variables: Mapping[str, str], scenario: Scenario) -> list[str]:
@@ -91,21 +89,13 @@ def _databases(names: list[str], variables: Mapping[str, str], scenario: Scenari
     if urls:
         lines += [
             "## A SQLite variable holds a plain path; this makes a URL of it.",
-            "# env:",
-            *urls,
+            "## (Add it to `env` above.)" if scenario.settings.env else "# env:",
+            *(f"#{each}" if scenario.settings.env else each for each in urls),
         ]
     return lines
 
 
-def _http_address(text: str) -> str | None:
-    with suppress(ValueError):
-        url = urlsplit(text)
-        if url.scheme in ("http", "https"):
-            return f"{url.hostname}:{url.port or (443 if url.scheme == 'https' else 80)}"
-    return None
-
-
-def _missing(log: Log) -> list[str]:
+def missing_variables(log: Log) -> list[str]:
     """Names in error text, as in `KeyError: 'SHOP_URL'`."""
     results = (call.result.text for call in log.tool_calls.values() if call.result)
     return _MISSING_VARIABLE.findall("\n".join((log.ended.stderr, *results)))
