@@ -40,8 +40,6 @@ def test_the_tutorial_finds_fixes_and_keeps_fixed(tmp_path):
         lines = block.splitlines(keepends=True)
         if kind == "sh":
             folder, shown = run_lines(block, folder)
-        elif kind == "yaml":
-            (folder / "shakeout.yaml").write_text(block)
         elif kind == "text":
             assert [line for line in lines if line not in shown] == [], shown
         elif kind == "diff":
@@ -56,14 +54,14 @@ def test_the_tutorial_finds_fixes_and_keeps_fixed(tmp_path):
 
 def test_the_readmes_commands_work_on_a_careless_agent(project):
     project.agent((ROOT / "src/shakeout/demo/hasty.py").read_text())
-    (commands,) = (each for each in blocks("README.md", "sh") if each.startswith("shakeout init"))
+    (commands,) = (each for each in blocks("README.md", "sh") if "shakeout init" in each)
     (scenario,) = blocks("README.md", "yaml")
-    first, *others = (line.partition("#")[0].split()[1:] for line in commands.splitlines())
+    lines = [line.partition("#")[0].split()[1:] for line in commands.splitlines()]
     (project.folder / "shakeout.yaml").unlink()
-    assert shakeout(*first, cwd=project.folder).code == 0
+    lines[0][1:1] = ["--max-trials", 40]
+    assert [shakeout(*each, cwd=project.folder).code for each in lines] == [1, 1, 0]
     project.write("shakeout.yaml", scenario)
-    others[0] += ["--max-trials", 40]
-    assert [shakeout(*each, cwd=project.folder).code for each in others] == [1, 1]
+    assert project.glance().json["problem"] is None
 
 
 def test_a_fault_and_an_oracle_can_be_added_as_contributing_says(project, tmp_path, monkeypatch):
