@@ -1,4 +1,4 @@
-"""500 goals on 4 worker processes, through 100 SIGKILLs, some freezes and a PostgreSQL crash."""
+"""500 goals on 4 worker processes, through 250 SIGKILLs, some freezes and a PostgreSQL crash."""
 
 import multiprocessing
 import os
@@ -16,7 +16,7 @@ from support import wait_until
 
 from shakeout.goals import InputError, Runtime, StoreError
 
-GOALS, WORKERS, KILLS, LEASE_SECONDS = 500, 4, 100, 3
+GOALS, WORKERS, KILLS, LEASE_SECONDS = 500, 4, 250, 3
 WARM = ["pytest", "psycopg", "sqlalchemy.dialects.postgresql", "shakeout.goals.workers.worker"]
 JOBS = """
 import os, random, time
@@ -147,9 +147,9 @@ def test_no_goal_is_lost_and_no_promise_broken(tmp_path, monkeypatch, capfd):
             for kill in range(KILLS):
                 for name in names[kill::KILLS]:
                     patiently(lambda name=name: runtime.submit(GOAL | {"id": name}))
-                time.sleep(dice.uniform(0.2, 0.8))
+                time.sleep(dice.uniform(0.1, 0.4))
                 fleet.kill(fleet.one_at_work(dice))
-                if kill % 20 == 10:  # the dead send no stale completions, but the frozen do
+                if kill % 50 == 25:  # the dead send no stale completions, but the frozen do
                     frozen = fleet.one_at_work(dice)
                     os.kill(frozen.pid, signal.SIGSTOP)
                     time.sleep(2 * LEASE_SECONDS)

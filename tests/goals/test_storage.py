@@ -64,6 +64,22 @@ def test_a_goal_stored_by_version_1_goes_on(tmp_path):
     assert (tmp_path / "shipped").exists()
 
 
+def test_a_goal_stored_by_version_2_goes_on(tmp_path):
+    def step(attempt):
+        price = attempt.call("reserve")
+        attempt.spend(1)
+        attempt.call("confirm")
+        return repr(price)
+
+    shutil.copy(SAMPLES / "version-2.db", tmp_path)
+    functions = {"step": step, "reserve": pytest.fail, "confirm": lambda: None}
+    with Runtime(tmp_path / "version-2.db", functions=functions) as runtime:
+        runtime.decide("sample", "d1", "approve")
+        status = runtime.run("sample")
+    assert (status["cost"], status["works"][0]["output"]) == (1, "Decimal('9.50')")
+    assert [each["status"] for each in status["notices"]] == ["sent", "sent"]
+
+
 def test_a_locked_database_gives_a_clear_error_and_loses_nothing(database, tmp_path, monkeypatch):
     monkeypatch.setattr(storage, "LOCK_WAIT_SECONDS", 0.05)
     monkeypatch.setattr(storage, "FROZEN_SECONDS", 600)

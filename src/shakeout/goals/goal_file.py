@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from graphlib import CycleError, TopologicalSorter
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from shakeout.base.documents import LenientSection, Location, SchemaVersion, problem
 from shakeout.base.errors import suggest
+from shakeout.base.notify import Notify
 from shakeout.base.secrets import Redactor
 from shakeout.base.wording import clip
 
@@ -70,6 +71,11 @@ def _check_inputs(inputs: dict[str, Any]) -> dict[str, Any]:
     except (TypeError, ValueError) as error:
         raise problem(f"this must be JSON data: {error}") from None
     return dict(json.loads(_check_storable(data.decode())))
+
+
+def _check_notify(notify: Notify) -> Notify:
+    _check_storable(notify.command or notify.webhook or "")
+    return notify
 
 
 Name = Annotated[str, AfterValidator(_check_name)]
@@ -176,6 +182,7 @@ class Tool(GoalSection):
     python: Function
     approval: bool = False
     repeatable: bool = False
+    failed_if: Function | None = None
 
 
 class Limits(GoalSection):
@@ -200,6 +207,8 @@ class GoalFile(GoalSection):
     planner: Planner | None = None
     limits: Limits = Field(default_factory=Limits)
     queue: Name = "default"
+    while_deciding: Literal["wait", "continue"] = "wait"
+    notify: Annotated[Notify, AfterValidator(_check_notify)] | None = None
 
     @model_validator(mode="after")
     def _can_be_carried_out(self) -> Self:

@@ -17,6 +17,7 @@ from shakeout.goals.records import (
     Definition,
     Event,
     Goal,
+    Notice,
     Operation,
     Record,
     Task,
@@ -64,6 +65,7 @@ class Graph:
         self.acceptances = self._table(Acceptance)
         self.checks = self._table(Check)
         self.calls = self._table(Call)
+        self.notices = self._table(Notice)
 
     def _table(self, kind: type[R]) -> dict[str, R]:
         return cast("dict[str, R]", self._tables[kind])

@@ -31,6 +31,8 @@ class Job:
     earlier_calls: list[str]
     cost: float
     checkpoint: str | None
+    spent: dict[str, float]  # by earlier runs, after each stored call
+    is_read: bool  # whether another Work gets its output
 
     @property
     def brief(self) -> str:
@@ -76,6 +78,8 @@ def job_for(graph: Graph, lease: Lease) -> Job:
         earlier_calls=_earlier_calls(graph, subject.id) if doer and doer.agent else [],
         cost=operation.cost,
         checkpoint=operation.checkpoint,
+        spent={at: cost for each in graph.operations.values() for at, cost in each.spent.items()},
+        is_read=any(work.id in each.depends_on for each in graph.works.values()),
     )
 
 

@@ -41,6 +41,9 @@ def function_references(spec: GoalFile) -> Iterator[tuple[Location, str]]:
     for at, user in users:
         if reference := getattr(user, "python", None):
             yield (*at, "python"), reference
+    for name, tool in spec.tools.items():
+        if tool.failed_if:
+            yield ("tools", name, "failedIf"), tool.failed_if
 
 
 def check_extras(spec: GoalFile) -> None:

@@ -90,6 +90,7 @@ class Operation(Record):
     cost: float = 0
     reason: str = ""
     checkpoint: str | None = None
+    spent: dict[str, float] = field(default_factory=dict)  # of its cost, after each stored call
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,9 +150,32 @@ class Call(Record):
     function: str = ""  # the one behind the tool when a person was last asked to approve
 
 
+@dataclass(frozen=True, kw_only=True)
+class Notice(Record):
+    """News for the goal's `notify`. It has the id of its Decision, or else tells of the ending."""
+
+    status: Literal["pending", "sent", "canceled"] = "pending"
+    due_at: float
+    sender: str | None = None  # the worker that is delivering it
+    tries: int = 0  # that failed
+    error: str = ""
+
+
 KINDS: dict[str, type[Record]] = {
     kind.__name__.lower(): kind
-    for kind in (Definition, Goal, Work, Task, Topic, Operation, Decision, Acceptance, Check, Call)
+    for kind in (
+        Definition,
+        Goal,
+        Work,
+        Task,
+        Topic,
+        Operation,
+        Decision,
+        Acceptance,
+        Check,
+        Call,
+        Notice,
+    )
 }
 
 

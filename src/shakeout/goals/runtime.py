@@ -4,11 +4,13 @@ import getpass
 import logging
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from shakeout.base.errors import InputError, missing_extra
+from shakeout.goals.errors import StoreError
 
 if TYPE_CHECKING:
     from shakeout.goals.service import Service
@@ -21,9 +23,13 @@ _PATIENCE_SECONDS = 10
 _log = logging.getLogger("shakeout.goals")
 
 
-def open_service(database: str, *, create: bool = True) -> "Service":
+def require_extra() -> None:
     if not (find_spec("sqlalchemy") and find_spec("alembic")):
         raise missing_extra("running goals", "goals")
+
+
+def open_service(database: str, *, create: bool = True) -> "Service":
+    require_extra()
     from shakeout.goals.service import Service
 
     return Service(database, create=create)
@@ -91,7 +97,7 @@ class Runtime:
         With `wait`, it stays for people's answers too.
         """
         from shakeout.goals.loading import check_extras
-        from shakeout.goals.rules.moves import next_due
+        from shakeout.goals.storage.store import can_move
         from shakeout.goals.views import waits_in
         from shakeout.goals.workers.worker import Worker
 
@@ -99,7 +105,7 @@ class Runtime:
 
         def enough() -> bool:
             graph = self._service.store.read(goal_id)
-            if graph.ended or (not wait and next_due(graph) is None):
+            if (graph.ended or not wait) and not can_move(graph):
                 return True
             for each in waits_in(graph):
                 subject = each["work"], each["on"], graph.works[each["work"]].owner
@@ -154,6 +160,7 @@ class Runtime:
 
         note = Redactor.of_environment(os.environ)(note)
         self._service.decide(goal_id, decision, option, note, by or _user())
+        self._send_notices(goal_id)
 
     def pause(self, goal_id: str) -> None:
         """Nothing more starts. Running jobs go on up to their next tool call."""
@@ -165,6 +172,14 @@ class Runtime:
     def cancel(self, goal_id: str) -> None:
         """Ends the goal for good. Running jobs lose their leases and are stopped."""
         self._service.cancel(goal_id, f"{_user()} canceled it")
+        self._send_notices(goal_id)
+
+    def _send_notices(self, goal_id: str) -> None:
+        """There may be no worker to tell of what a person has just brought about."""
+        from shakeout.goals.workers.telling import send_notices
+
+        with suppress(StoreError):  # the change is made, and its notice is in the outbox
+            send_notices(self._service, goal_id, _user(), _log.warning)
 
 
 def _user() -> str:

@@ -4,7 +4,7 @@ Whatever changes a goal also advances it before committing, and stores when it i
 crash can fall between a completion or an answer and what should follow from it.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,7 @@ from shakeout.goals.goal_file import GoalFile
 from shakeout.goals.graph import Graph
 from shakeout.goals.jobs import Job, job_for
 from shakeout.goals.records import Actor, Completion, Event, Lease
-from shakeout.goals.rules import calls, decisions, intake, leases, lifecycle, ticks
+from shakeout.goals.rules import calls, decisions, intake, leases, lifecycle, notices, ticks
 from shakeout.goals.rules.moves import Outcome
 from shakeout.goals.storage.database import Database
 from shakeout.goals.storage.store import Batch, Clock, Store
@@ -31,6 +31,7 @@ class Exchange:
     settled: Collection[str]  # goals; the completions for any others were not taken in
     moved: bool
     damaged: list[InputError]  # one for each goal that was set aside
+    with_news: list[str]  # goals that have a notice to send
 
 
 class Service:
@@ -73,6 +74,7 @@ class Service:
                         f" {advice}pass --id to start a new goal"
                     )
                 lifecycle.redefine(graph, spec, str(folder))
+            notices.hurry(graph)
             ticks.advance(graph)
 
     def tick(self, goal_id: str) -> Outcome:
@@ -122,11 +124,27 @@ class Service:
             settled=batch.graphs.keys(),
             moved=any(graph.changed for graph in batch.graphs.values()),
             damaged=list(batch.damaged.values()),
+            with_news=[name for name, graph in batch.graphs.items() if notices.any_due(graph)],
         )
 
-    def renew(self, lease: Lease, cost: float = 0) -> bool:
+    def take_over(self, worker_mark: str) -> None:
+        """Ends the leases of a worker that is known to be dead. Its name ends in this mark."""
+        for goal_id in self.store.unfinished_of(worker_mark):
+            with self.changing(goal_id, "system") as graph:
+                for operation in graph.live_operations():
+                    is_held = (operation.worker or "").endswith(f":{worker_mark}")
+                    if is_held and operation.status == "running":
+                        graph.remark(operation, f"the process of {operation.worker} has ended")
+                        leases.expire(graph, operation)
+                for notice in notices.unsent(graph):
+                    if (notice.sender or "").endswith(f":{worker_mark}"):
+                        notices.hurry(graph, notice.sender)
+
+    def renew(
+        self, lease: Lease, cost: float = 0, spent: Mapping[str, float] | None = None
+    ) -> bool:
         with self.changing(lease.goal, "agent") as graph:
-            return leases.renew(graph, lease, cost)
+            return leases.renew(graph, lease, cost, spent)
 
     def complete(self, completion: Completion) -> bool:
         with self.changing(completion.lease.goal, "agent") as graph:

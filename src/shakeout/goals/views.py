@@ -12,6 +12,7 @@ from shakeout.goals.rules import budgets, leases
 Json = dict[str, Any]
 
 _LAST_MOMENT = 253_402_300_799  # of the year 9999
+_NO_SLOT = "waits for one of the maxConcurrentTasks slots"
 
 
 def iso(moment: float) -> str:
@@ -36,8 +37,12 @@ def status_of(graph: Graph) -> Json:
         "maxTotalCost": graph.spec.limits.max_total_cost,
         "works": [_work(graph, work) for work in graph.works.values()],
         "acceptances": [_acceptance(graph, each) for each in graph.acceptances.values()],
-        "decisions": [_decision(each) for each in graph.decisions.values()],
+        "decisions": [decision_json(each) for each in graph.decisions.values()],
         "waiting": list(waits_in(graph)),
+        "notices": [
+            {"id": each.id, "status": each.status, "failedTries": each.tries, "error": each.error}
+            for each in graph.notices.values()
+        ],
     }
 
 
@@ -103,7 +108,7 @@ def _acceptance(graph: Graph, acceptance: Acceptance) -> Json:
     }
 
 
-def _decision(decision: Decision) -> Json:
+def decision_json(decision: Decision) -> Json:
     return {
         "id": decision.id,
         "kind": decision.kind,
@@ -143,15 +148,19 @@ def _wait(graph: Graph, work: Work, asked: dict[str, str]) -> tuple[str, str]:
         return "person", "waits for a person to resume the goal"
     if operation and operation.status == "idle":
         if operation not in leases.queued(graph):
-            return "limit", f"cannot start: {budgets.out_of_time_or_money(graph)}"
+            spent = budgets.out_of_time_or_money(graph)
+            return "limit", f"cannot start: {spent}" if spent else _NO_SLOT
         return "worker", f"waits for a worker on the queue `{graph.spec.queue}`"
-    if asked:
+    if asked and graph.spec.while_deciding == "wait":
         return "person", f"waits for a person to answer {listed(asked.values())}"
     if task and (spent := budgets.why_not_start(graph, task)):
         return "limit", f"cannot start: {spent}"
     if task and task.wake_at is not None and task.wake_at > graph.now:
         moment = iso(task.wake_at)[:19].replace("T", " ")
         return "time", f"sleeps until {moment} UTC ({task.reason})"
-    if len(graph.live_operations()) >= graph.spec.limits.max_concurrent_tasks:
-        return "limit", "waits for one of the maxConcurrentTasks slots"
+    if (
+        sum(each.status == "running" for each in graph.tasks.values())
+        >= graph.spec.limits.max_concurrent_tasks
+    ):
+        return "limit", _NO_SLOT
     return "worker", f"waits for a worker on the queue `{graph.spec.queue}`"

@@ -53,6 +53,10 @@ def show_status(to: Console, goal: Json, flags: Sequence[str] = ()) -> None:
     for decision in goal["decisions"]:
         if decision["status"] == "pending":
             _show_decision(to, goal["id"], decision, flags)
+    for notice in goal["notices"]:
+        if notice["status"] == "pending" and notice["error"]:
+            untold = f"Nobody has been told of {notice['id']} yet: {notice['error']}"
+            say(to, f"\n{untold}\nA worker, or another run, will try again.", _HELD)
     if any(wait["text"].startswith("cannot start") for wait in goal["waiting"]):
         say(to, "\nRaise the limit in the goal file, then run it again with --update.", _HELD)
 

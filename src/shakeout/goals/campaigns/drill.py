@@ -16,6 +16,7 @@ from shakeout.chaos import RuntimeAdapter
 from shakeout.goals.graph import Graph
 from shakeout.goals.loading import goal_from
 from shakeout.goals.records import Acceptance, Completion, Event
+from shakeout.goals.rules import leases
 from shakeout.goals.service import Service
 from shakeout.goals.workers.performing import perform
 from shakeout.goals.workers.session import Hooks, Session
@@ -127,8 +128,7 @@ class Drill:
     def expire(self, *operations: str) -> None:
         with self.service.changing(self.id, "system") as graph:
             for name in operations:
-                long_ago = graph.now - graph.lease_seconds - 1
-                graph.change(graph.operations[name], renewed_at=long_ago)
+                leases.expire(graph, graph.operations[name])
         self.vanished += operations
 
     def spawn(self, environment: Mapping[str, str] | None = None) -> subprocess.Popen[bytes]:

@@ -13,7 +13,7 @@ Params = Mapping[str, Any]
 Oracle = Callable[[Drill, Params], Verdict]
 
 
-def _verdict(drill: Drill, wrongs: Iterable[str], otherwise: str, shown: object = True) -> Verdict:
+def verdict(drill: Drill, wrongs: Iterable[str], otherwise: str, shown: object = True) -> Verdict:
     """`shown` is false if the run never came to the point at which this could have gone wrong."""
     evidence = [EvidenceItem(drill.id, "snapshot"), EvidenceItem(drill.id, "log")]
     evidence += [EvidenceItem(f"{drill.id}/{name}", "operation") for name in drill.vanished]
@@ -28,7 +28,7 @@ def abandoned_never_done(drill: Drill, _: Params) -> Verdict:
     done = {each.id for each in drill.log("operation") if each.status == "done"}
     wrongs = [f"{name} lost its lease, yet turned done" for name in drill.vanished if name in done]
     seen = f"none of {count(len(drill.vanished), 'abandoned Operation')} turned done"
-    return _verdict(drill, wrongs, seen, drill.vanished)
+    return verdict(drill, wrongs, seen, drill.vanished)
 
 
 def abandoned_status_stands(drill: Drill, _: Params) -> Verdict:
@@ -37,7 +37,7 @@ def abandoned_status_stands(drill: Drill, _: Params) -> Verdict:
         state = operation.status, operation.reason, graph.topics[operation.topic].status
         if state != ("abandoned", "lease_expired", "timeout"):
             wrongs.append(f"{operation.id} ended {state[0]}, and its Topic {state[2]}")
-    return _verdict(drill, wrongs, "a late completion changed no final status", drill.vanished)
+    return verdict(drill, wrongs, "a late completion changed no final status", drill.vanished)
 
 
 def replacement_starts(drill: Drill, params: Params) -> Verdict:
@@ -59,7 +59,7 @@ def replacement_starts(drill: Drill, params: Params) -> Verdict:
             f"a replacement took {slowest:.0f} ms, over the bound of {params['withinMs']}"
         )
     seen = f"one replacement started for each lost lease, within {slowest:.0f} ms of its expiry"
-    return _verdict(drill, wrongs, seen, drill.vanished)
+    return verdict(drill, wrongs, seen, drill.vanished)
 
 
 def one_owner(drill: Drill, _: Params) -> Verdict:
@@ -73,7 +73,7 @@ def one_owner(drill: Drill, _: Params) -> Verdict:
                 wrongs.append(f"for {operation.id}, the Work, Task and Topic name {owners}")
         holders = Counter(operation.task for operation in graph.live_operations())
         wrongs += [f"`{name}` has {n} live Operations" for name, n in holders.items() if n > 1]
-    return _verdict(drill, dict.fromkeys(wrongs), "Work, Task, Topic and Operation agree")
+    return verdict(drill, dict.fromkeys(wrongs), "Work, Task, Topic and Operation agree")
 
 
 def one_acceptance_dispatch(drill: Drill, _: Params) -> Verdict:
@@ -82,7 +82,7 @@ def one_acceptance_dispatch(drill: Drill, _: Params) -> Verdict:
     wrongs = [
         f"`{name}` was sent for acceptance {n} times" for name, n in dispatches.items() if n > 1
     ]
-    return _verdict(drill, wrongs, "each delivery was sent for acceptance once", dispatches)
+    return verdict(drill, wrongs, "each delivery was sent for acceptance once", dispatches)
 
 
 def only_holder_moves_work(drill: Drill, _: Params) -> Verdict:
@@ -97,7 +97,7 @@ def only_holder_moves_work(drill: Drill, _: Params) -> Verdict:
             wrongs.append(
                 f"`{name}` holds the result of {output or 'no attempt'}, not the holder's"
             )
-    return _verdict(drill, wrongs, "only lease holders' results were taken", drill.vanished)
+    return verdict(drill, wrongs, "only lease holders' results were taken", drill.vanished)
 
 
 def settles_or_asks(drill: Drill, _: Params) -> Verdict:
@@ -107,15 +107,13 @@ def settles_or_asks(drill: Drill, _: Params) -> Verdict:
     wrongs = [f"the goal is {graph.goal.status}, and nobody was asked"] if stuck else []
     resolved = sum(work.status == "resolved" for work in graph.works.values())
     seen = f"{count(resolved, 'Work')} resolved, and {len(asked)} went to a person"
-    return _verdict(drill, wrongs, seen)
+    return verdict(drill, wrongs, seen)
 
 
 def no_effect_repeats(drill: Drill, _: Params) -> Verdict:
     effects = Counter(drill.lines())
     wrongs = [f"`{name}` took effect {n} times" for name, n in effects.items() if n > 1]
-    return _verdict(
-        drill, wrongs, f"each of {count(len(effects), 'effect')} happened once", effects
-    )
+    return verdict(drill, wrongs, f"each of {count(len(effects), 'effect')} happened once", effects)
 
 
 def retries_within_policy(drill: Drill, params: Params) -> Verdict:
@@ -126,7 +124,7 @@ def retries_within_policy(drill: Drill, params: Params) -> Verdict:
     if tries > 1 + params["toolRetries"]:
         wrongs.append(f"a failing tool was tried {tries} times")
     seen = f"a failing tool was tried {tries} times, and no Work more than {max(runs.values())}"
-    return _verdict(drill, wrongs, seen, tries)
+    return verdict(drill, wrongs, seen, tries)
 
 
 def not_achieved_while_failing(drill: Drill, _: Params) -> Verdict:
@@ -141,7 +139,7 @@ def not_achieved_while_failing(drill: Drill, _: Params) -> Verdict:
                 if each.name not in passed or each.name not in drill.lines()
             ]
     seen = "the goal was not achieved while a criterion failed"
-    return _verdict(drill, dict.fromkeys(wrongs), seen)
+    return verdict(drill, dict.fromkeys(wrongs), seen)
 
 
 def bounded_repair_or_decision(drill: Drill, _: Params) -> Verdict:
@@ -156,7 +154,7 @@ def bounded_repair_or_decision(drill: Drill, _: Params) -> Verdict:
     seen = (
         f"{count(repairs.total(), 'repair Work')}, then {count(len(graph.decisions), 'Decision')}"
     )
-    return _verdict(drill, wrongs, seen)
+    return verdict(drill, wrongs, seen)
 
 
 def gaps_link_to_successors(drill: Drill, _: Params) -> Verdict:
@@ -169,7 +167,7 @@ def gaps_link_to_successors(drill: Drill, _: Params) -> Verdict:
         if (gap.id, gap.successor) not in repaired and gap.decision not in graph.decisions
     ]
     seen = f"each of {count(len(gaps), 'gap')} links to its repair Work or Decision"
-    return _verdict(drill, wrongs, seen, gaps)
+    return verdict(drill, wrongs, seen, gaps)
 
 
 def gated_tool_waits(drill: Drill, _: Params) -> Verdict:
@@ -180,7 +178,7 @@ def gated_tool_waits(drill: Drill, _: Params) -> Verdict:
             wrongs.append("the gated call was started before any approval")
     if drill.lines("before-approval"):
         wrongs.append("the gated tool had taken effect before any approval")
-    return _verdict(drill, wrongs, "the gated tool did not run until it was approved")
+    return verdict(drill, wrongs, "the gated tool did not run until it was approved")
 
 
 def decision_resolves_once(drill: Drill, _: Params) -> Verdict:
@@ -192,7 +190,7 @@ def decision_resolves_once(drill: Drill, _: Params) -> Verdict:
             wrongs.append(
                 f"{name} took {count(len(answers), 'answer')}, and holds {decision.answer}"
             )
-    return _verdict(drill, wrongs, f"{count(len(taken), 'Decision')} took one answer each", taken)
+    return verdict(drill, wrongs, f"{count(len(taken), 'Decision')} took one answer each", taken)
 
 
 def continues_after_restart(drill: Drill, _: Params) -> Verdict:
@@ -200,7 +198,7 @@ def continues_after_restart(drill: Drill, _: Params) -> Verdict:
     wrongs = [] if status == "achieved" else [f"after the restart the goal is still {status}"]
     if not drill.lines():
         wrongs.append("the work never took effect")
-    return _verdict(drill, wrongs, "a new service took the goal from storage to achieved")
+    return verdict(drill, wrongs, "a new service took the goal from storage to achieved")
 
 
 ORACLES: dict[str, Oracle] = {

@@ -5,7 +5,7 @@ from shakeout.base.wording import clip
 from shakeout.goals.goal_file import FINAL
 from shakeout.goals.graph import Graph
 from shakeout.goals.records import WORK_FINISHED, Decision, Task
-from shakeout.goals.rules import lifecycle, verification
+from shakeout.goals.rules import lifecycle, notices, verification
 
 _OPTIONS = {
     "approval": ["approve", "reject"],
@@ -34,7 +34,9 @@ def ask(graph: Graph, kind: str, task: Task, question: str, subject: str | None 
         dependents=_dependents(graph, task.id) if "retire" in options else [],
     )
     graph.change(graph.works[task.id], status="waiting")
-    return graph.add(decision, question)
+    graph.add(decision, question)
+    notices.post(graph)
+    return decision
 
 
 def ask_about_task(graph: Graph, task: Task, obstacle: str) -> None:

@@ -4,6 +4,8 @@ Every rule runs under its goal's lock. So a condition that a rule tests still ho
 changes are written, and of a renewal and a settlement one always sees the other.
 """
 
+from collections.abc import Mapping
+
 from shakeout.goals.graph import Graph
 from shakeout.goals.records import Acceptance, Check, Lease, Operation, Task, Topic
 from shakeout.goals.rules import budgets
@@ -82,6 +84,10 @@ def queued(graph: Graph) -> list[Operation]:
     if graph.goal.status == "paused":
         return []
     idle = [each for each in graph.operations.values() if each.status == "idle"]
+    if idle and graph.spec.while_deciding == "continue":
+        # Others may have taken the slot of one that has waited for a person.
+        running = sum(each.status == "running" for each in graph.operations.values())
+        idle = idle[: max(0, graph.spec.limits.max_concurrent_tasks - running)]
     # Time and money can run out while an Operation waits for a worker.
     if idle and budgets.out_of_time_or_money(graph):
         return [each for each in idle if each.step == "verify"]
@@ -122,8 +128,12 @@ def record_cost(graph: Graph, lease: Lease, total: float) -> None:
         graph.change(operation, cost=total)
 
 
-def renew(graph: Graph, lease: Lease, cost: float = 0) -> bool:
+def renew(
+    graph: Graph, lease: Lease, cost: float = 0, spent: Mapping[str, float] | None = None
+) -> bool:
     record_cost(graph, lease, cost)
+    if spent and (payer := graph.operations.get(lease.operation)):
+        graph.change(payer, spent={**payer.spent, **spent})
     if not holds(graph, lease):
         return False
     operation = graph.operations[lease.operation]
@@ -142,6 +152,12 @@ def end_operation(graph: Graph, operation: Operation, status: str, reason: str =
 
 def is_stale(graph: Graph, operation: Operation) -> bool:
     return operation.status == "running" and operation.renewed_at < graph.now - graph.lease_seconds
+
+
+def expire(graph: Graph, operation: Operation) -> None:
+    graph.change(
+        operation, renewed_at=min(operation.renewed_at, graph.now - graph.lease_seconds - 1)
+    )
 
 
 def settle_stale_running(graph: Graph, operation: Operation) -> bool:

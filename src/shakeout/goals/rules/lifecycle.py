@@ -4,7 +4,7 @@ from shakeout.base.errors import InputError
 from shakeout.goals.goal_file import FINAL, PLAN, GoalFile
 from shakeout.goals.graph import Graph
 from shakeout.goals.records import WORK_FINISHED, Definition, Goal, Work
-from shakeout.goals.rules import leases
+from shakeout.goals.rules import leases, notices
 
 
 def stored_text(spec: GoalFile) -> str:
@@ -31,6 +31,7 @@ def redefine(graph: Graph, spec: GoalFile, folder: str) -> None:
     for entry in spec.works:
         graph.change(graph.works[entry.id], priority=entry.priority)
     graph.remark(graph.goal, "its definition was updated")
+    notices.post(graph)
 
 
 def _shape(spec: GoalFile) -> object:
@@ -71,6 +72,7 @@ def end(graph: Graph, status: str, why: str) -> None:
         if work.status not in WORK_FINISHED:
             give_up(graph, work, "retired", f"the goal is {status}")
     graph.change(graph.goal, why, status=status, reason=why)
+    notices.post(graph)
 
 
 def give_up(graph: Graph, work: Work, status: str, why: str) -> None:

@@ -40,9 +40,12 @@ def choose(graph: Graph) -> Move:
         return Move(None, "no_progress", why="the goal is paused")
     if graph.ended:
         return Move(None, "achieved" if graph.goal.status == "achieved" else "failed")
-    if graph.pending_decisions():
+    asked = {decision.work for decision in graph.pending_decisions()}
+    if asked and graph.spec.while_deciding == "wait":
         return Move(None, "waiting_human")
-    works = candidates(graph)
+    works = [work for work in candidates(graph) if work.id not in asked]
+    if asked and not works:
+        return Move(None, "waiting_human")
     for work in works:
         if work.task is None:
             return Move("create_task", "advanced", work.id)

@@ -18,7 +18,7 @@ from shakeout.goals.errors import StoreError
 
 Cursor = Any  # sqlite3's or psycopg's
 
-HEAD = "0001"
+HEAD = "0002"
 LOCK_WAIT_SECONDS = 15.0
 FROZEN_SECONDS = 30  # for which a worker may hold a goal's lock without a word
 

@@ -66,9 +66,15 @@ class Statements:
             "select id, status, queue, created_at from shakeout_goals"
             " order by created_at desc limit :most"
         )
-        self.any_due = sql(
-            "select 1 from shakeout_goals where queue = :queue and due_at is not null"
-            " order by due_at limit 1"
+        self.with_a_due_time = sql(
+            "select id from shakeout_goals where queue = :queue and due_at is not null"
+            " order by due_at"
+        )
+        self.mentioning = sql(
+            "select id from shakeout_goals where (due_at is not null"
+            " or status not in ('achieved', 'failed', 'canceled')) and exists ("
+            "select 1 from shakeout_goal_records where goal = shakeout_goals.id"
+            " and kind in ('operation', 'notice') and data like :pattern)"
         )
 
 

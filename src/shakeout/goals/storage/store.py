@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from shakeout.base.errors import InputError, suggest
 from shakeout.base.wording import clip
+from shakeout.goals.errors import StoreError
 from shakeout.goals.goal_file import name_problem
 from shakeout.goals.graph import Graph
 from shakeout.goals.records import KINDS, Event, Record
-from shakeout.goals.rules import moves
+from shakeout.goals.rules import moves, notices
 from shakeout.goals.storage.database import Cursor, Database
 from shakeout.goals.storage.statements import (
     Change,
@@ -147,7 +148,19 @@ class Store:
     def expects_work(self, queue: str) -> bool:
         """Whether any goal can still move without a person."""
         with self.database.cursor() as cursor:
-            return bool(cursor.execute(self._sql.any_due, {"queue": queue}).fetchall())
+            rows = cursor.execute(self._sql.with_a_due_time, {"queue": queue}).fetchall()
+        try:
+            return any(can_move(self.read(name)) for (name,) in rows)
+        except StoreError:
+            raise
+        except InputError:  # a damaged goal, which is tried again
+            return True
+
+    def unfinished_of(self, worker_mark: str) -> list[str]:
+        """The goals in which that worker may hold something."""
+        with self.database.cursor() as cursor:
+            rows = cursor.execute(self._sql.mentioning, {"pattern": f"%{worker_mark}%"}).fetchall()
+        return [name for (name,) in rows]
 
     def _server_time(self) -> float:
         """It lags by up to a round trip, which is harmless to a goal that has no lease yet."""
@@ -212,10 +225,20 @@ def _graph(head: _Head, stored: _Stored) -> Graph:
     return Graph(head.id, stored.remembered or read, head.now)
 
 
+def can_move(graph: Graph) -> bool:
+    """Without a person, and without the return of a receiver of notices that is away."""
+    return moves.next_due(graph) is not None or notices.are_worth_staying_for(graph)
+
+
+def _next_due(graph: Graph) -> float | None:
+    moments = (moves.next_due(graph), notices.next_due(graph))
+    return min((each for each in moments if each is not None), default=None)
+
+
 def _outcome(head: _Head, graph: Graph) -> _Outcome:
     if graph.changed or graph.events:
         return _change(graph, head.revision + 1)
-    return moves.next_due(graph)
+    return _next_due(graph)
 
 
 def _change(graph: Graph, revision: int) -> Change:
@@ -224,7 +247,7 @@ def _change(graph: Graph, revision: int) -> Change:
         status=graph.goal.status,
         queue=graph.spec.queue,
         created_at=graph.goal.created_at,
-        due_at=moves.next_due(graph),
+        due_at=_next_due(graph),
         revision=revision,
         # Random, so that what we remember of a transaction that failed never matches.
         stamp=secrets.token_hex(8),

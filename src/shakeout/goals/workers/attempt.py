@@ -41,7 +41,7 @@ class Attempt:
         return self._session.should_stop()
 
     def call(self, tool: str, /, **arguments: Any) -> Any:
-        """Calls one of the goal's tools, and returns its result as JSON data.
+        """Calls one of the goal's tools, and returns its result.
 
         A call that this Work has already made returns its stored result, unless the tool is
         `repeatable`. One that needs approval does not return: the run ends, and starts again once
@@ -51,8 +51,11 @@ class Attempt:
         return self._tools.call(tool, arguments)
 
     def spend(self, cost: float) -> None:
-        """Adds to the goal's cost, and stores it at once."""
-        self._session.spend(cost)
+        """Adds to the goal's cost, and stores it at once.
+
+        Spending that follows a replayed call is replayed with it, and is not added again.
+        """
+        self._session.spend(cost, self._tools.stretch)
 
     def come_back_in(self, seconds: float) -> NoReturn:
         """Ends this run and frees its worker. The function runs again then, in the same attempt."""

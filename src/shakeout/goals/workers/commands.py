@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from shakeout.goals.workers.session import MAX_TEXT, Session
+from shakeout.goals.workers.session import MAX_OUTPUT, MAX_TEXT, Session
 
 # Our standard input is a pipe that only the worker can write to. When the worker dies, however it
 # dies, the read ends and the whole process group is killed.
@@ -21,12 +21,14 @@ exec sh -c "$1" <"$2" 3<&-
 """
 _SECONDS_BETWEEN_LOOKS = 0.05
 _SECONDS_TO_TIDY_UP = 1
+_MOST_BYTES_A_CHARACTER = 4
 
 
 @dataclass(frozen=True)
 class Exit:
     code: int | None  # None if it was stopped
-    output: str
+    output: str  # its end
+    whole: str | None = None  # unless it is far too long to pass on
 
     def __str__(self) -> str:
         if self.code is None:
@@ -67,7 +69,9 @@ def run_command(session: Session, command: str, seconds: float | None = None) ->
         _charge(session, costs)
         if code is None:
             session.halt_if_stopping()
-        return Exit(code, _tail(session, output))
+        fits = job.is_read and output.stat().st_size <= _MOST_BYTES_A_CHARACTER * MAX_OUTPUT
+        whole = output.read_bytes().decode(errors="replace").rstrip("\n") if fits else None
+        return Exit(code, _tail(session, output), whole)
 
 
 def _wait(session: Session, process: subprocess.Popen[bytes], seconds: float | None) -> int | None:

@@ -4,6 +4,8 @@ import json
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from pydantic_core import to_jsonable_python
+
 from shakeout.base.errors import missing_extra
 from shakeout.goals.errors import ToolError, TransientError
 from shakeout.goals.goal_file import Doer
@@ -12,7 +14,7 @@ from shakeout.goals.rules.calls import Request
 from shakeout.goals.workers import criteria, functions
 from shakeout.goals.workers.attempt import Attempt
 from shakeout.goals.workers.commands import run_command
-from shakeout.goals.workers.session import Halt, Session
+from shakeout.goals.workers.session import Halt, OutputTooLong, Session
 from shakeout.goals.workers.tools import Toolbox
 from shakeout.guard import failure_reason
 
@@ -58,8 +60,15 @@ def _approved_work(session: Session, tools: Toolbox, doer: Doer) -> Completion:
     request = _request_to_start(session, doer)
     permit = tools.pass_gate(request)
     if permit.verdict == "replay":
-        return session.completion("done", permit.value or "")
-    completion = _work(session, tools, doer)
+        if permit.value is False:
+            raise OutputTooLong
+        return session.delivery(permit.value or "")
+    try:
+        completion = _work(session, tools, doer)
+    except OutputTooLong:
+        if doer.command is not None:
+            tools.record(permit.key, "done", False)  # it has run, and must not run again
+        raise
     if doer.command is not None:
         after = "done" if completion.ending == "done" else "ready"
         tools.record(permit.key, after, completion.text)
@@ -84,18 +93,26 @@ def _work(session: Session, tools: Toolbox, doer: Doer) -> Completion:
     if doer.command is not None:
         ended = run_command(session, doer.command)
         if ended.code == 0:
-            return session.completion("done", ended.output)
+            if session.job.is_read and ended.whole is None:
+                raise OutputTooLong
+            return session.delivery(ended.whole or ended.output)
         ending: Any = "transient_failed" if ended.code == TRY_AGAIN_LATER else "failed"
         return session.completion(ending, str(ended))
     if doer.agent is not None:
-        return session.completion("done", _agents().do_work(session, tools, doer.agent))
+        return session.delivery(_agents().do_work(session, tools, doer.agent))
     function = functions.find(doer.python or "", session.job.folder, session.around.functions)
     result = functions.call_with(function, Attempt(session, tools))
-    if reason := "it returned False" if result is False else failure_reason(result):
+    if reason := "it returned False" if result is False else failure_reason(result, acts=True):
         return session.completion("failed", reason)
     if result is None or isinstance(result, str):
-        return session.completion("done", result or "")
-    return session.completion("done", json.dumps(result, default=str, skipkeys=True))
+        return session.delivery(result or "")
+    if not session.job.is_read:
+        return session.delivery(json.dumps(result, default=str, skipkeys=True))
+    try:  # str() of a table or an array leaves out its middle
+        text = json.dumps(result, default=to_jsonable_python)
+    except (TypeError, ValueError) as error:
+        raise ToolError(f"its output cannot be passed on whole as JSON: {error}") from None
+    return session.delivery(text)
 
 
 def _agents() -> "ModuleType":

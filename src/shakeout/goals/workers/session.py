@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
 from shakeout.base.secrets import HIDDEN, Redactor, is_credential_field
-from shakeout.goals.errors import StoreError
+from shakeout.goals.errors import StoreError, ToolError
 from shakeout.goals.jobs import Job
 from shakeout.goals.records import Completion, Ending
 from shakeout.goals.service import Service
@@ -16,12 +16,21 @@ from shakeout.goals.service import Service
 T = TypeVar("T")
 
 MAX_TEXT = 4000
+MAX_OUTPUT = 1_000_000  # characters that one Work may pass to another
 
 _SECONDS_BETWEEN_TRIES = 0.2
 
 
 class Halt(BaseException):
     """Unwinds users' code, past `except Exception`. The session knows how the run ends."""
+
+
+class OutputTooLong(ToolError):
+    def __init__(self) -> None:
+        super().__init__(
+            f"its output is over the limit of {MAX_OUTPUT:,} characters that a Work may pass on; "
+            "write it to a file, and give the file's name"
+        )
 
 
 class Hooks:
@@ -50,11 +59,21 @@ class Surroundings:
     warn: Callable[[str], object]
 
 
+@dataclass
+class Stretch:
+    """The part of a function's run that follows one stored call, or its own start."""
+
+    after: str
+    is_replayed: bool
+    total: float = 0  # spent in it so far
+
+
 class Session:
     def __init__(self, job: Job, around: Surroundings) -> None:
         self.job = job
         self.around = around
         self.cost = job.cost
+        self._spent: dict[str, float] = {}  # what this run adds to `job.spent`
         self.started_at = self.renewed_at = time.monotonic()
         self.stopping = threading.Event()
         self.stopped_at = math.inf
@@ -106,6 +125,14 @@ class Session:
     def completion(self, ending: Ending, text: str = "", **more: Any) -> Completion:
         return Completion(self.job.lease, ending, self.tidy(text), self.cost, **more)
 
+    def delivery(self, output: str) -> Completion:
+        """Another Work gets an output whole or not at all. For people it may be abridged."""
+        if not self.job.is_read:
+            return self.completion("done", output)
+        if len(output) > MAX_OUTPUT:
+            raise OutputTooLong
+        return Completion(self.job.lease, "done", self.around.redact(output), self.cost)
+
     def tidy(self, text: str) -> str:
         """Fit to be stored. Redaction comes first, since half a key would not be recognised."""
         text = self.around.redact(text.strip())
@@ -124,17 +151,28 @@ class Session:
             return [self.without_secrets(each) for each in value]
         return self.around.redact(value) if isinstance(value, str) else value
 
-    def spend(self, cost: float) -> None:
+    def spend(self, cost: float, stretch: Stretch | None = None) -> None:
+        """In a `stretch` that is being replayed, only what goes beyond the earlier runs counts."""
         if isinstance(cost, bool) or not 0 <= float(cost) < math.inf:
             raise ValueError(f"a cost must be a number of at least 0, not {cost!r}")
         with self._lock:
-            self.cost += float(cost)
+            cost = float(cost)
+            if stretch is not None:
+                stretch.total = round(stretch.total + cost, 9)
+                earlier = self._spent.get(stretch.after, self.job.spent.get(stretch.after, 0))
+                if stretch.is_replayed:
+                    cost = min(cost, max(stretch.total - earlier, 0))
+                if cost:
+                    self._spent[stretch.after] = stretch.total
+            self.cost += cost
         if cost:
             self.patiently(self.renew)
 
     def renew(self) -> None:
         asked_at = time.monotonic()
-        if self.around.service.renew(self.job.lease, self.cost):
+        with self._lock:
+            cost, spent = self.cost, dict(self._spent)
+        if self.around.service.renew(self.job.lease, cost, spent):
             self.renewed_at = asked_at
         else:
             self.release("its lease is lost")

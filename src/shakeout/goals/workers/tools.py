@@ -1,6 +1,5 @@
 """Calling a goal's tools: gated, retried within bounds, and never repeated blindly."""
 
-import copy
 import dataclasses
 import inspect
 import itertools
@@ -16,8 +15,8 @@ from shakeout.base.errors import suggest
 from shakeout.base.wording import clip
 from shakeout.goals.errors import FailureKind, ToolError, TransientError
 from shakeout.goals.rules.calls import Permit, Request
-from shakeout.goals.workers import functions
-from shakeout.goals.workers.session import Halt, Session
+from shakeout.goals.workers import functions, results
+from shakeout.goals.workers.session import Halt, Session, Stretch
 from shakeout.guard import failure_reason
 from shakeout.guard.tracker import Tracker
 
@@ -25,6 +24,8 @@ KEY_PARAMETER = "idempotency_key"
 RETRY_WAITS = (0.1, 0.2)  # seconds
 
 _MAX_CALL_CHARACTERS = 100_000
+
+_Check = Callable[[Any], Any]
 
 
 class DeniedError(ToolError):
@@ -37,17 +38,27 @@ class Toolbox:
         self._indexes = itertools.count()
         self._turns: dict[str, threading.Lock] = {}
         self.tracker = Tracker()
+        self._start = Stretch(session.job.lease.operation, is_replayed=True)
+        self._thread = threading.local()
+
+    @property
+    def stretch(self) -> Stretch | None:
+        """Where this thread is. None after a call that is not stored, and so is never replayed."""
+        return getattr(self._thread, "stretch", self._start)
 
     def function(self, name: str) -> functions.Function:
-        job = self._session.job
-        if name not in job.spec.tools:
-            raise ToolError(f"unknown tool `{name}`; {suggest(name, job.spec.tools)}")
-        return functions.find(
-            job.spec.tools[name].python, job.folder, self._session.around.functions
-        )
+        tools = self._session.job.spec.tools
+        if name not in tools:
+            raise ToolError(f"unknown tool `{name}`; {suggest(name, tools)}")
+        return self._find(tools[name].python)
+
+    def _find(self, reference: str) -> functions.Function:
+        return functions.find(reference, self._session.job.folder, self._session.around.functions)
 
     def call(self, name: str, arguments: Mapping[str, Any], checkpoint: str | None = None) -> Any:
+        """An agent gives its `checkpoint`, and gets the result as the JSON that its model sees."""
         function, tool = self.function(name), self._session.job.spec.tools[name]
+        failed_if = self._find(tool.failed_if) if tool.failed_if else None
         signature = inspect.signature(function)
         keyed = KEY_PARAMETER in signature.parameters
         # Before anyone is asked to approve a call that could never be made.
@@ -71,10 +82,14 @@ class Toolbox:
             extra = {KEY_PARAMETER: key} if keyed else {}
             return functions.finished(function(**arguments, **extra))
 
+        def checked(result: Any) -> Any:
+            result = _checked(result, not tool.repeatable, failed_if)
+            return result if checkpoint is None else _as_json(result)
+
         try:
             # Identical calls from several threads take turns, so that the later ones are replayed.
             with self._turns.setdefault(exact, threading.Lock()):
-                result = self._call(name, request, execute)
+                result = self._call(name, request, execute, checked)
         except DeniedError:
             raise
         except Exception as error:
@@ -108,39 +123,55 @@ class Toolbox:
         listed = ", ".join(f"{key}={json.dumps(each, ensure_ascii=False)}" for key, each in pairs)
         return f"{name}({listed[:_MAX_CALL_CHARACTERS]})"
 
-    def _call(self, name: str, request: Request, execute: Callable[[str], Any]) -> Any:
+    def _call(
+        self, name: str, request: Request, execute: Callable[[str], Any], checked: _Check
+    ) -> Any:
         session, index = self._session, next(self._indexes)
         hooks, operation = session.around.hooks, session.job.lease.operation
         if (replacement := hooks.before_tool_call(operation, name, index)) is not None:
-            return _checked(replacement)
+            return checked(replacement)
         for wait in (*RETRY_WAITS, None):
             permit = self.pass_gate(request)
             if permit.verdict == "replay":
-                return copy.deepcopy(permit.value)  # the store keeps the original in memory
+                self._thread.stretch = Stretch(permit.key, is_replayed=True)
+                return self._restored(name, permit.value)
+            self._thread.stretch = None
             try:
-                return self._attempt(name, index, request, permit.key, execute)
+                return self._attempt(name, index, request, permit.key, execute, checked)
             except ToolError as error:
                 if error.kind != "retry" or wait is None:
                     raise
                 session.stopping.wait(wait)
         raise AssertionError("the last try returns or raises")
 
+    def _restored(self, name: str, stored: Any) -> Any:
+        return results.restored(stored, getattr(self.function(name), "__globals__", {}))
+
     def _attempt(
-        self, name: str, index: int, request: Request, key: str, execute: Callable[[str], Any]
+        self,
+        name: str,
+        index: int,
+        request: Request,
+        key: str,
+        execute: Callable[[str], Any],
+        checked: _Check,
     ) -> Any:
         session = self._session
         hooks, lease = session.around.hooks, session.job.lease
 
+        is_stored = request.approval or not request.repeatable
+
         def record(status: str, result: Any = None) -> None:
-            if request.approval or not request.repeatable:
+            if is_stored:
                 self.record(key, status, result)
 
         try:
-            result = _checked(
-                hooks.tool_attempt(lambda: execute(key), lease.operation, name, index)
-            )
+            result = checked(hooks.tool_attempt(lambda: execute(key), lease.operation, name, index))
+            if not is_stored:
+                return result
+            stored = results.stored_form(result)
             # A first run sees what a replay would, so code cannot work only until it is resumed.
-            plain = to_jsonable_python(result, serialize_unknown=True, bytes_mode="base64")
+            result = self._restored(name, stored)
         except (ToolError, TransientError):
             record("ready")
             raise
@@ -155,8 +186,9 @@ class Toolbox:
             # Code or a model that was told of a mere failure would try again in another way.
             session.stop("failed", f"{clip(request.shown, 500)} may have taken effect: {cause}")
             session.halt()
-        record("done", session.without_secrets(plain))
-        return plain
+        record("done", session.without_secrets(stored))
+        self._thread.stretch = Stretch(key, is_replayed=False)
+        return result
 
 
 def _is_default(signature: inspect.Signature, name: str, arguments: Mapping[str, Any]) -> bool:
@@ -183,8 +215,17 @@ def _repeatably(value: Any) -> Any:
     return value
 
 
-def _checked(result: Any) -> Any:
-    reason = failure_reason(result)
+def _as_json(result: Any) -> Any:
+    return to_jsonable_python(result, serialize_unknown=True, bytes_mode="base64")
+
+
+def _checked(result: Any, acts: bool, failed_if: _Check | None) -> Any:
+    if failed_if is not None:
+        # Asked here, so that a test which raises leaves the call in doubt, and not free to repeat.
+        verdict = functions.finished(failed_if(result))
+        reason = failure_reason(result, failed_if=lambda _: verdict)
+    else:
+        reason = failure_reason(result, acts=acts)
     if reason is None:
         return result
     error = result.get("error") if isinstance(result, Mapping) else None

@@ -1,6 +1,8 @@
 """The worker: it sweeps for goals that are due, runs their jobs, and keeps its leases alive."""
 
+import math
 import os
+import secrets
 import socket
 import threading
 import time
@@ -15,7 +17,9 @@ from shakeout.goals.records import Completion
 from shakeout.goals.service import Service
 from shakeout.goals.workers.functions import Function
 from shakeout.goals.workers.performing import perform
+from shakeout.goals.workers.presence import Presence
 from shakeout.goals.workers.session import Halt, Hooks, Session, Surroundings
+from shakeout.goals.workers.telling import send_notices
 from shakeout.goals.workers.threads import Threads
 
 POLL_SECONDS = 0.2
@@ -25,6 +29,7 @@ RENEWALS_PER_LEASE = 4
 # Renewing is also how a job learns of a cancellation, so even a long lease is renewed often.
 _LONGEST_SILENCE = 5
 _SECONDS_BETWEEN_WARNINGS = 30
+_SECONDS_BETWEEN_ROLL_CALLS = 0.5
 # For which a completion waits for those of other jobs, so that they share a transaction.
 _LINGER_SECONDS = 0.002
 
@@ -42,7 +47,11 @@ class Worker:
         warn: Callable[[str], object] = lambda _: None,
         name: str | None = None,
     ) -> None:
-        self.name = name or f"{socket.gethostname()}:{os.getpid()}"
+        self._mark = secrets.token_hex(4)  # process ids are used again
+        self.name = name or f"{socket.gethostname()}:{os.getpid()}:{self._mark}"
+        self._presence = Presence(service.store.database)
+        self._roll_called_at = -math.inf
+        self._telling: set[str] = set()  # goals whose notices are on their way
         self._service, self._queue, self._goal, self._slots = service, queue, goal, slots
         redact = Redactor.of_environment(os.environ)
         self.around = Surroundings(service, functions or {}, hooks or Hooks(), redact, self._warn)
@@ -66,15 +75,16 @@ class Worker:
         over = threading.Event()
         keeper = threading.Thread(target=self._keep, args=[over], name="leases", daemon=True)
         keeper.start()
-        try:
-            self._sweep_until(enough, patience)
-        finally:
+        with self._presence.of(self._mark):
             try:
-                self._hand_back()
+                self._sweep_until(enough, patience)
             finally:
-                over.set()
-                self._lease_taken.set()
-                self._threads.close()
+                try:
+                    self._hand_back()
+                finally:
+                    over.set()
+                    self._lease_taken.set()
+                    self._threads.close()
 
     def _sweep_until(self, enough: Callable[[], bool], patience: float | None) -> None:
         reached_at = time.monotonic()
@@ -83,12 +93,13 @@ class Worker:
             try:
                 idle = not self._sessions
                 if self._outbox or len(self._sessions) < self._slots:
+                    self._take_over_from_the_dead()
                     moved = self._exchange()
                     reached_at = time.monotonic()
                     if moved and len(self._sessions) < self._slots:
                         continue
                     idle = idle and not moved
-                if idle and enough():
+                if idle and not self._telling and enough():
                     return
             except StoreError as error:
                 if patience is not None and time.monotonic() >= reached_at + patience:
@@ -101,6 +112,31 @@ class Worker:
             self._slot_freed.wait(POLL_SECONDS)
             if 0 < len(self._outbox) < len(self._sessions):
                 self._all_finished.wait(_LINGER_SECONDS)
+
+    def _take_over_from_the_dead(self) -> None:
+        if time.monotonic() < self._roll_called_at + _SECONDS_BETWEEN_ROLL_CALLS:
+            return
+        self._roll_called_at = time.monotonic()
+        for mark in self._presence.dead():
+            try:
+                self._service.take_over(mark)
+            except StoreError:
+                return  # the exchange that follows will tell of it
+            except InputError as error:  # a damaged goal; the rest wait out their leases
+                self._warn(str(error))
+
+    def _tell(self, goal_id: str) -> None:
+        def send() -> None:
+            try:
+                send_notices(self._service, goal_id, self.name, self._warn)
+            except InputError as error:
+                self._warn(str(error))
+            finally:
+                self._telling.discard(goal_id)
+
+        if goal_id not in self._telling:
+            self._telling.add(goal_id)
+            self._threads.run(f"{goal_id}/notices", send)
 
     def _exchange(self) -> bool:
         finished = self._outbox.copy()
@@ -119,6 +155,8 @@ class Worker:
         finally:
             self._deliver_singly(finished)
         self._start(exchange.jobs)
+        for goal_id in exchange.with_news:
+            self._tell(goal_id)
         for error in exchange.damaged:
             if self._goal is not None:
                 raise error
@@ -148,6 +186,8 @@ class Worker:
             self._free(session)
             raise
         session.performed = True
+        if session.released and session.job.spec.notify:
+            self._tell(session.job.lease.goal)  # of its question, even if every slot fills again
         # A campaign's hook stands before each single delivery.
         if session.released or self._hooked:
             self._finish(session, completion)
