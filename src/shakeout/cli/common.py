@@ -15,6 +15,9 @@ HELD, FAILED, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
 DEFAULT_OUT = Path("shakeout-out")
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
+Annotations = Annotated[
+    bool, typer.Option("--annotations", help="Also print annotations for GitHub Actions.")
+]
 Cold = Annotated[bool, typer.Option("--cold", help="Start a fresh process for every trial.")]
 RealTime = Annotated[bool, typer.Option("--real-time", help="Skip no waits.")]
 

@@ -14,6 +14,7 @@ from shakeout.base.durations import seconds_in
 from shakeout.base.errors import InputError
 from shakeout.cli.common import (
     DEFAULT_OUT,
+    Annotations,
     AsJson,
     Cold,
     RealTime,
@@ -91,6 +92,7 @@ def explore(
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="Where the result and findings are saved.")
     ] = DEFAULT_OUT,
+    annotations: Annotations = False,
     as_json: AsJson = False,
 ) -> None:
     """Try every fault at every call of an agent, and save what breaks it."""
@@ -98,6 +100,7 @@ def explore(
     from shakeout.explore.search.lab import LabOptions
     from shakeout.explore.search.saved_findings import Archive
     from shakeout.explore.search.search import Bounds
+    from shakeout.report.annotations import annotating, of_exploration
     from shakeout.report.exploration import show_exploration
     from shakeout.report.style import console, say
 
@@ -113,16 +116,18 @@ def explore(
     jobs = jobs or (default_jobs() if scheduler is None else _MOST_JOBS_ON_A_WORKER)
     options = LabOptions(jobs, seed, cold, real_time, skip=Archive.folders_in(out))
     say(console(stderr=True), SEAT_BELT, "dim")
-    result = explore_and_save(
-        chosen, options, bounds, out, strict=strict, partial=partial, scheduler=scheduler
-    )
-    if as_json:
-        print(json_text(result.to_json()), end="")
-    if not as_json or result.problem:
-        to = console(stderr=as_json)
-        to.print()
-        show_exploration(to, result, out)
-        say(to, f"Saved in {out}; the report is {out / 'report.html'}", "dim")
+    with annotating(annotations, on_stderr=as_json) as marks:
+        result = explore_and_save(
+            chosen, options, bounds, out, strict=strict, partial=partial, scheduler=scheduler
+        )
+        if as_json:
+            print(json_text(result.to_json()), end="")
+        if not as_json or result.problem:
+            to = console(stderr=as_json)
+            to.print()
+            show_exploration(to, result, out)
+            say(to, f"Saved in {out}; the report is {out / 'report.html'}", "dim")
+        marks += of_exploration(result, chosen.path)
     raise typer.Exit(exit_code([result.status], interrupted=result.stopped_by == "interrupt"))
 
 

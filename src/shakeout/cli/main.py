@@ -18,6 +18,7 @@ from shakeout.cli import (
     record,
     review,
     run,
+    skill,
     validate,
 )
 from shakeout.cli.common import BAD_INPUT, show_error, taking_a_command
@@ -36,6 +37,7 @@ app.command()(review.review)
 app.command()(run.run)
 app.command()(validate.validate)
 app.command()(demo.demo)
+app.command()(skill.skill)
 for module in (compare, goal, diagnose, investigate, heal):
     module.add_to(app)
 

@@ -10,7 +10,14 @@ from typing import Annotated
 import typer
 
 from shakeout.base.errors import InputError
-from shakeout.cli.common import AsJson, Cold, RealTime, exit_code, run_until_interrupted
+from shakeout.cli.common import (
+    Annotations,
+    AsJson,
+    Cold,
+    RealTime,
+    exit_code,
+    run_until_interrupted,
+)
 
 
 def run(
@@ -37,6 +44,7 @@ def run(
     cold: Cold = False,
     real_time: RealTime = False,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Save the results here.")] = None,
+    annotations: Annotations = False,
     as_json: AsJson = False,
 ) -> None:
     """Run fault experiments, and replay saved findings against the agent as it is now."""
@@ -45,6 +53,7 @@ def run(
     from shakeout.chaos.results_file import FILE_NAME, is_deferred, results_document
     from shakeout.experiments.cases import Case, Conditions
     from shakeout.experiments.suite import Suite
+    from shakeout.report.annotations import annotating, of_run
     from shakeout.report.experiments import show_tally
     from shakeout.report.style import console
 
@@ -56,12 +65,17 @@ def run(
         ensure_writable(out)
     to = console(stderr=as_json)
     suite = Suite(conditions, to)
-    with _stdout_on_stderr() if as_json else nullcontext():
-        for case in cases:
-            case.host_file()
-        work = suite.hunt(cases, hunt, out) if hunt else suite.run(cases)
-        interrupted = run_until_interrupted(work, hosting=any(case.host_path for case in cases))
-    show_tally(to, suite.results)
+    with annotating(annotations, on_stderr=as_json) as marks:
+        with _stdout_on_stderr() if as_json else nullcontext():
+            for case in cases:
+                case.host_file()
+            work = suite.hunt(cases, hunt, out) if hunt else suite.run(cases)
+            interrupted = run_until_interrupted(work, hosting=any(case.host_path for case in cases))
+        show_tally(to, suite.results)
+        by_id = {case.file.experiment.id: case for case in cases}
+        for result in suite.results:
+            case = by_id[result.experiment_id]
+            marks += of_run(result, case.path, case.finding and case.finding.scenario.folder)
     runs = [each.evidence() for each in suite.results]
     document = results_document(runs, env, conditions.tier, interrupted=interrupted)
     if hunt:

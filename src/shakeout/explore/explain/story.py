@@ -13,6 +13,7 @@ from shakeout.explore.faults import type_of
 from shakeout.explore.judge.comparison import Comparison
 from shakeout.explore.judge.verdicts import Doubt, Harm, Oracle
 from shakeout.explore.log.events import Action, Attempt, ModelCall, RejectedCall
+from shakeout.explore.log.frames import Frames
 from shakeout.explore.log.log import Log
 from shakeout.explore.log.marks import for_readers
 from shakeout.explore.log.places import Place
@@ -35,8 +36,6 @@ class Narrator:
     def tell(self, oracle: Oracle, harm: Harm, run: Comparison, assumes: str | None) -> Finding:
         schedule = replace(run.log.schedule, faults=run.log.fired)
         guard, snippet = remedy_for(harm, run, self.modules)
-        # Where the code of the call to blame is not known, that of the fault is the next best.
-        origins = (harm.origin, *(each.frames for each in reversed(run.log.struck)))
         return Finding(
             oracle=oracle.name,
             assumes=assumes,
@@ -50,7 +49,7 @@ class Narrator:
             guard=guard,
             snippet=snippet,
             effect=harm.effect,
-            origin=next(filter(None, origins), ()),
+            origin=blamed_lines(harm, run.log),
             library=_library_behind(harm),
             answer=harm.answer.fragment if harm.answer else None,
             answer_means=self._shown(harm.answer.means) if harm.answer else None,
@@ -74,6 +73,12 @@ class Narrator:
 
     def _shown(self, text: str) -> str:
         return for_readers(self.redact(text))
+
+
+def blamed_lines(harm: Harm, log: Log) -> Frames:
+    """Where the code of the call to blame is not known, that of the fault is the next best."""
+    origins = (harm.origin, *(each.frames for each in reversed(log.struck)))
+    return next(filter(None, origins), ())
 
 
 def _library_behind(harm: Harm) -> str | None:

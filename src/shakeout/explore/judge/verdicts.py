@@ -9,8 +9,10 @@ from shakeout.explore.log.events import Action, Event, ModelCall
 from shakeout.explore.log.frames import Frames
 from shakeout.explore.log.log import Log
 
-# Which lines of shakeout.guard to show. `adapter` and `gate` depend on the agent's framework.
-Snippet = Literal["adapter", "gate", "once", "checked", "timed", "deadline", "repair"]
+# Which lines to show. The first four depend on the agent's framework.
+Snippet = Literal[
+    "adapter", "timeout", "retries", "gate", "once", "checked", "timed", "deadline", "repair"
+]
 
 
 @dataclass(frozen=True)

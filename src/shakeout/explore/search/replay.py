@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from shakeout.base.errors import suggest
 from shakeout.chaos import (
+    EvidenceItem,
     Experiment,
     Host,
     Injection,
@@ -11,6 +12,7 @@ from shakeout.chaos import (
     Verdict,
 )
 from shakeout.chaos.errors import ChaosSteadyStateError
+from shakeout.explore.explain.story import blamed_lines
 from shakeout.explore.judge.baseline import Baseline
 from shakeout.explore.judge.files import without_files
 from shakeout.explore.judge.oracles import ORACLES, Judgement, judge
@@ -101,7 +103,8 @@ class _Replay:
             return Verdict("inconclusive", "a saved finding has nothing to observe without a run")
         judgement = judge(log, self._baseline)
         for harm in judgement.harms_of(entry.name):
-            return Verdict("failed", for_readers(harm.message))
+            lines = [EvidenceItem(str(frame), "artifact") for frame in blamed_lines(harm, log)[:1]]
+            return Verdict("failed", for_readers(harm.message), lines)
         if doubt := _open_question(entry.name, judgement, context.experiment):
             advice = "If that is intended, explore again and answer with `shakeout review`"
             return Verdict("failed", f"{for_readers(doubt.seen)}. {advice}")

@@ -11,7 +11,7 @@ _SET_A_TIMEOUT = (
 )
 
 ON_THE_MODEL = Cause(
-    "The agent hangs on the model", _SET_A_TIMEOUT, Remedy("the timeout on model calls")
+    "The agent hangs on the model", _SET_A_TIMEOUT, Remedy("the timeout on model calls", "timeout")
 )
 ON_A_SERVICE = Cause(
     "The agent hangs on a service",

@@ -29,7 +29,7 @@ _IN_ONE_LAYER = (
     "Retry in one layer only (the SDK already does), a bounded number of times, with growing "
     "pauses."
 )
-_BOUNDED = Remedy("bounded retries, in one layer")
+_BOUNDED = Remedy("bounded retries, in one layer", "retries")
 
 AT_THE_MODEL = Cause("The agent retries the model too hard", _IN_ONE_LAYER, _BOUNDED)
 AT_A_SERVICE = Cause(

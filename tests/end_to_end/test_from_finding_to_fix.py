@@ -1,0 +1,120 @@
+"""Advice that is applied and replayed, annotations, the action and the skill."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+from support import ROOT, environment, require, shakeout
+
+from shakeout.report.annotations import annotation
+
+SHOP = """
+import json, os, urllib.request
+
+def send(path, body=None):
+    data = body and json.dumps(body).encode()
+    return json.load(urllib.request.urlopen(os.environ["SHOP_URL"] + path, data, timeout=9))
+
+def look_up(order_id: str) -> dict:
+    return send("/orders/" + order_id)
+
+def pay_back(order_id: str, amount_cents: int) -> dict:
+    return send("/refunds", {"order_id": order_id, "amount_cents": amount_cents})
+"""
+ADK = """
+import asyncio
+from google.adk.agents import Agent
+from google.adk.runners import InMemoryRunner
+from google.adk.tools import FunctionTool
+from shop import *
+
+look_up.__name__, pay_back.__name__ = "get_order", "refund"
+agent = Agent(name="clerk", model="gemini-2.5-flash", tools=[look_up, pay_back])
+runner = InMemoryRunner(agent)
+asyncio.run(runner.run_debug("Refund order 1042."))
+"""
+SCRIPT = [
+    {"call": "get_order", "args": {"order_id": "1042"}},
+    {"call": "refund", "args": {"order_id": "1042", "amount_cents": 4999}},
+    {"say": "Your refund is on its way."},
+]
+
+
+@pytest.mark.soak
+def test_advice_for_adk_names_its_guard_and_the_users_function_and_mends_the_findings(project):
+    project.write("shop.py", SHOP)
+    project.write("agent.py", ADK)
+    project.scenario(script=SCRIPT)
+    findings = project.explore().json["findings"]
+    snippets = "\n".join(each["snippet"] or "" for each in findings)
+    assert "OpenAI" not in snippets
+    assert set(re.findall(r"def (\w+)\(", snippets)) <= {"pay_back"}
+    guarded = [each for each in findings if "guard.adk" in (each["snippet"] or "")]
+    first, *_, last = guarded[0]["snippet"].splitlines()
+    mended = f"{first}\n{last.replace('...', 'agent')}"
+    project.write("agent.py", ADK.replace("runner = InMemoryRunner(agent)", mended))
+    assert shakeout("run", *(path for each in guarded for path in each["fixtures"])).code == 0
+
+
+def test_an_annotations_text_stays_text(tmp_path, monkeypatch):
+    monkeypatch.setenv("GITHUB_WORKSPACE", str(tmp_path))
+    line = annotation("error", "a, b::c", ["100%", "\r::add-mask::x"], (tmp_path / "d/e,f.py", 7))
+    assert line == r"::error file=d/e%2Cf.py,line=7,title=a%2C b%3A%3Ac::100%25%0A\r::add-mask::x"
+
+
+def test_the_action_passes_actionlint(tmp_path):
+    require("actionlint")
+    action = yaml.safe_load((ROOT / "action.yml").read_text())
+    # actionlint reads a local action's metadata, and checks steps only inside a workflow.
+    steps = [{"uses": "./", "with": dict.fromkeys(action["inputs"], "x")}, *action["runs"]["steps"]]
+    workflow = {
+        "on": {
+            "workflow_call": {"inputs": {name: {"type": "string"} for name in action["inputs"]}}
+        },
+        "jobs": {"job": {"runs-on": "ubuntu-latest", "steps": steps}},
+    }
+    for folder in (".git", ".github/workflows"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / ".github/workflows/test.yml").write_text(yaml.safe_dump(workflow))
+    shutil.copy(ROOT / "action.yml", tmp_path)
+    ran = subprocess.run(["actionlint"], cwd=tmp_path, capture_output=True, text=True)
+    assert (ran.returncode, ran.stdout, ran.stderr) == (0, "", "")
+
+
+def test_the_action_explores_then_replays_and_annotates_the_agents_line(tmp_path):
+    shutil.copytree(ROOT / "src/shakeout/demo", folder := tmp_path / "agent")
+    action = yaml.safe_load((ROOT / "action.yml").read_text())
+    step, summary = action["runs"]["steps"][-1], tmp_path / "summary"
+
+    def run(**given):
+        inputs = {name: each["default"] for name, each in action["inputs"].items()} | given
+        inputs["shakeout"] = f"{sys.executable} -m shakeout"
+        env = {name: inputs[text.split()[1].split(".")[1]] for name, text in step["env"].items()}
+        env |= {"GITHUB_STEP_SUMMARY": str(summary), "GITHUB_WORKSPACE": str(tmp_path)}
+        command = ["bash", "-eo", "pipefail", "-c", step["run"]]
+        env = environment(**env, GITHUB_ACTIONS="true")
+        ran = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+        assert ran.returncode == 1, ran.stderr
+        token = ran.stdout.splitlines()[0].removeprefix("::stop-commands::")
+        return set(re.findall(r"(?m)^::error file=(.*?),line=(\d+)", ran.stdout.split(token)[2]))
+
+    found = run(arguments="--depth 1 --max-trials 12")
+    assert {file for file, _ in found} == {os.path.join("agent", "hasty.py")}
+    assert (folder / "shakeout-out/summary.md").read_text() == summary.read_text()
+    assert run(scenario="") >= found
+    assert "The saved findings do not all pass" in summary.read_text()
+
+
+def test_the_skill_is_installed_and_an_edited_copy_is_kept(tmp_path):
+    install, path = ("skill", "--install", tmp_path), tmp_path / "shakeout/SKILL.md"
+    assert shakeout(*install).code == 0
+    assert yaml.safe_load(path.read_text().split("---")[1])["name"] == "shakeout"
+    surface = (ROOT / "tests/surface.txt").read_text().splitlines()
+    for command, flag in re.findall(r"(shakeout [a-z]+)\b[^`\n]*? (--[a-z]+)", path.read_text()):
+        assert f"{command} {flag}" in surface
+    path.write_text("mine")
+    assert (shakeout(*install).code, path.read_text()) == (2, "mine")
