@@ -1,6 +1,5 @@
 """Advice that is applied and replayed, annotations, the action and the skill."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -87,6 +86,7 @@ def test_the_action_passes_actionlint(tmp_path):
 
 def test_the_action_explores_then_replays_and_annotates_the_agents_line(tmp_path):
     shutil.copytree(ROOT / "src/shakeout/demo", folder := tmp_path / "agent")
+    (folder / "hasty.py").rename(folder / "agent.py")
     action = yaml.safe_load((ROOT / "action.yml").read_text())
     step, summary = action["runs"]["steps"][-1], tmp_path / "summary"
 
@@ -103,7 +103,7 @@ def test_the_action_explores_then_replays_and_annotates_the_agents_line(tmp_path
         return set(re.findall(r"(?m)^::error file=(.*?),line=(\d+)", ran.stdout.split(token)[2]))
 
     found = run(arguments="--depth 1 --max-trials 12")
-    assert {file for file, _ in found} == {os.path.join("agent", "hasty.py")}
+    assert {file for file, _ in found} == {"agent/agent.py"}
     assert (folder / "shakeout-out/summary.md").read_text() == summary.read_text()
     assert run(scenario="") >= found
     assert "The saved findings do not all pass" in summary.read_text()
