@@ -114,7 +114,7 @@ async def worst_prediction() -> float:
                 await burst(gateway.url, SALE, first="/lobby/50")
             else:
                 await asyncio.gather(*(later(n / 100, gateway, v) for n, v in enumerate(steady)))
-        return list(gateway.recorder.arrivals)
+        return list(gateway.recorder.recent(0))
 
     async def later(seconds: float, gateway: Gateway, visit: Visit) -> None:
         await asyncio.sleep(seconds)

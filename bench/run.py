@@ -7,7 +7,17 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).parent
-BENCHMARKS = ("explorer", "verdicts", "mutation", "hooks", "guards", "goals", "flaky", "heal")
+BENCHMARKS = (
+    "explorer",
+    "verdicts",
+    "mutation",
+    "hooks",
+    "guards",
+    "goals",
+    "flaky",
+    "heal",
+    "heal_outages",
+)
 
 
 def main() -> int:

@@ -42,6 +42,10 @@ class Rig:
     async def mount(self, change, seconds=600):
         return await self.loop.governor.mount(sign_patch(self.loop.signer, change, seconds))
 
+    @property
+    def active(self):
+        return {each.change.action: each for each in self.patches.active}
+
     async def get(self, path="/", **headers):
         async with self.http.get(self.url + path, headers=headers) as got:
             return SimpleNamespace(status=got.status, body=await got.read(), headers=got.headers)

@@ -66,6 +66,7 @@ async def test_requests_and_replies_pass_unchanged(rig):
     assert (seen["target"], seen["body"], seen["headers"]["Host"]) == (target, zipped, "shop.test")
     assert not {"X-Hop", "Cookie"} & set(seen["headers"])
     assert seen["headers"]["X-Forwarded-For"] == "127.0.0.1"
+    assert seen["headers"]["Via"] == got.headers["Via"] == "1.1 shakeout"
 
 
 @pytest.mark.parametrize("encoding", ["latin-1", "utf-8"])
@@ -229,7 +230,7 @@ async def test_who_shares_a_reply(rig, first, second, reply, shared):
     loop = await rig.start(service.handle)
     await rig.mount(COALESCE)
     both = asyncio.gather(rig.get(**first), rig.get(**second))
-    await rig.until(lambda: len(loop.gateway.recorder.arrivals) == 2)
+    await rig.until(lambda: len(loop.gateway.recorder.pending) == 2)
     service.go.set()
     one, other = await both
     assert (one.body == other.body, len(service.seen)) == (shared, 1 if shared else 2)
@@ -253,7 +254,7 @@ async def test_a_read_after_ones_own_write_does_not_join_an_earlier_one(rig, rea
     await rig.until(lambda: service.seen)
     await rig.http.post(rig.url + "/add", headers=writer)
     late = asyncio.create_task(rig.get("/cart", **reader))
-    await rig.until(lambda: len(loop.gateway.recorder.arrivals) == 3)
+    await rig.until(lambda: len(loop.gateway.recorder.recent(0)) == 3)
     service.go.set()
     assert ((await early).body, (await late).body) == (b"0", b"0" if joins else b"2")
 
@@ -271,9 +272,9 @@ async def test_the_queue_is_bounded_and_outlives_a_hang_up_and_a_rollback(rig):
     await rig.until(lambda: rig.patches.queue_depth == 1)
     retune = await rig.mount(limit(1, queue=2, wait=1))
     assert (await rig.get()).status == 429
-    rig.patches.remove(retune.id, "test")
-    assert rig.patches.active["concurrency-limit"] is patch
-    rig.patches.remove(patch.id, "test")
+    rig.patches.remove([retune.id], "test")
+    assert rig.active["concurrency-limit"].id == patch.id
+    rig.patches.remove([patch.id], "test")
     assert len(service.seen) == 1
     service.go.set()
     assert [(await first).status, (await stays).status] == [200, 200]
@@ -306,7 +307,8 @@ async def test_a_patch_is_checked_at_mounting_used_once_and_expires(rig):
     with pytest.raises(Refused, match="SPENT_PATCH"):
         await loop.governor.mount(patch.sealed)
     await rig.mount(COALESCE, seconds=1.5)
-    await rig.until(lambda: "coalesce" not in rig.patches.active)
+    await rig.until(lambda: "coalesce" not in rig.active)
+    await loop.governor.refresh()
     assert "it expired" in rig.logged("patch.removed")[0]
 
 
@@ -329,7 +331,7 @@ async def test_no_request_is_dropped_by_mounts_rollbacks_rebinding_or_crashes(ri
         for change in (limit(2), COALESCE, Change("token-bucket", roomy), limit(1), generated):
             await rig.mount(change)
             await more_traffic()
-        rig.patches.remove_all("test")
+        rig.patches.remove([each.id for each in rig.patches.tools], "test")
         await more_traffic()
 
     grow = Change("add-agent", {"name": "traffic-shaper", "parent": "supervisor"})
@@ -340,13 +342,15 @@ async def test_no_request_is_dropped_by_mounts_rollbacks_rebinding_or_crashes(ri
         )
     assert "traffic-shaper" in loop.memory.planner.topology.agents
 
-    sandbox = (await rig.mount(generated)).middleware.sandbox
+    await rig.mount(generated)
+    sandbox = rig.patches.tools[rig.active["generated"]].sandbox
     await rig.until(lambda: sandbox.pid)
     os.kill(sandbox.pid, signal.SIGKILL)
-    await rig.until(lambda: not rig.patches.active)
+    await rig.until(lambda: not rig.active)
+    await loop.governor.refresh()
     assert "the sandbox failed" in rig.logged("patch.removed")[-1]
 
-    loop.healer._judge_steps = lambda: 1 / 0
+    loop.healer._judge_trials = lambda: 1 / 0
     await rig.until(lambda: rig.logged("healer.crashed"))
     await more_traffic()
     stop = True

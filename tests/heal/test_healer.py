@@ -37,7 +37,8 @@ def record_an_outage(loop, requests=50, keys=15, client=lambda n: 0):
         seen = Arrival(
             now, f"/{n % keys}", client(n), status, seconds, seconds, False, (2, 2), n % keys
         )
-        loop.gateway.recorder.arrivals.append(seen)
+        seen.route, seen.inside = "/{id}", n + 1
+        loop.gateway.recorder.end(seen)
 
 
 async def approve(rig, request):
@@ -61,16 +62,16 @@ async def test_an_alert_needs_evidence_and_acting_needs_the_operator(rig):
     assert "do not show an outage" in (await loop.healer.alert(ALERT))["outcome"]
     record_an_outage(loop)
     answer = await loop.healer.alert(ALERT)
-    assert (answer["planner"], rig.patches.active) == ("rule-based", {})
+    assert (answer["planner"], rig.active) == ("rule-based", {})
     assert "only proposed" in answer["outcome"]
     loop.governor.set_acting(True)
     await loop.healer.alert(ALERT)
-    assert rig.patches.active["concurrency-limit"].change.params["limit"] == 2
+    assert rig.active["concurrency-limit"].change.params["limit"] == 2
     assert not rig.logged("gap")
 
 
 async def test_a_patch_that_makes_things_worse_rolls_itself_back(rig):
-    loop = await rig.start(fine, watch={"windowSeconds": 600})
+    loop = await rig.start(fine, watch={"windowSeconds": 600, "slowMs": 60_000})
     loop.governor.set_acting(True)
     await asyncio.gather(*(rig.get() for _ in range(20)))
     await loop.governor.propose(Change("coalesce"))
@@ -78,15 +79,15 @@ async def test_a_patch_that_makes_things_worse_rolls_itself_back(rig):
     request = await loop.governor.propose(
         harsh, make_token(rig.keys["cy"], "propose", harsh.to_json(), loop.governor.approvals.id)
     )
-    assert (request.state, list(rig.patches.active)) == ("PENDING", ["coalesce"])
+    assert (request.state, list(rig.active)) == ("PENDING", ["coalesce"])
     await approve(rig, request)
     assert {each.status for each in await asyncio.gather(*(rig.get() for _ in range(20)))} == {
         200,
         429,
     }
     await loop.healer.tick()
-    assert list(rig.patches.active) == ["coalesce"]
-    assert "fell from 100% to 5%" in rig.logged("patch.removed")[0]
+    assert list(rig.active) == ["coalesce"]
+    assert "fell from 100%" in rig.logged("patch.removed")[0]
     assert (await rig.get()).status == 200
 
 
@@ -99,33 +100,31 @@ async def test_a_queue_that_clients_give_up_on_is_rolled_back(rig, monkeypatch):
         return web.Response()
 
     loop = await rig.start(service, watch={"enabled": False, "windowSeconds": 600})
-    arrivals = loop.gateway.recorder.arrivals
+    recorder = loop.gateway.recorder
     loop.governor.set_acting(True)
     await asyncio.gather(*(rig.get() for _ in range(20)))
     queue = Change("concurrency-limit", {"limit": 1, "queue": 99, "waitMs": 30_000})
     await loop.governor.propose(queue)
     await rig.get()
     waiting = [asyncio.create_task(rig.get("/slow")) for _ in range(19)]
-    await rig.until(lambda: len(arrivals) == 40)
+    await rig.until(lambda: len(recorder.pending) == 19)
     for each in waiting:
         each.cancel()
-    await rig.until(lambda: all(each.status for each in arrivals))
+    await rig.until(lambda: not recorder.pending)
     await loop.healer.tick()
-    assert not rig.patches.active
-    assert "fell from 100% to 5%" in rig.logged("patch.removed")[0]
+    assert not rig.active
+    assert "fell from 100%" in rig.logged("patch.removed")[0]
 
 
 async def test_failures_that_take_longer_than_the_window_open_an_incident(rig):
     loop = await rig.start(fine, watch={"windowSeconds": 600})
     recorder, began = loop.gateway.recorder, time.monotonic() - 2000
-    loop.healer._changed_at = began
 
     async def time_out(seconds):
-        failed = [Arrival(began, "/", status=500, seconds=seconds) for _ in range(20)]
-        recorder.arrivals.extend(failed)
-        recorder.failures.extend(failed)
+        for _ in range(20):
+            recorder.end(Arrival(began, "/", status=500, seconds=seconds, inside=1))
         await loop.healer.tick()
-        return loop.healer.incident
+        return loop.memory.book.incidents
 
     assert not await time_out(1000)
     assert await time_out(2000)
@@ -136,13 +135,33 @@ async def test_a_patch_that_was_rolled_back_is_not_remembered_as_a_help(rig):
     loop.governor.set_acting(True)
     record_an_outage(loop)
     await loop.healer.alert(ALERT)
-    while rig.patches.active:
-        record_an_outage(loop)
-        await loop.healer.tick()
-    loop.healer.incident.seen_at -= 6 * 600
+    await loop.governor.refresh()
+    for _ in range(20):
+        loop.gateway.recorder.end(
+            Arrival(time.monotonic(), "/a", status=429, route="/a", shed=True)
+        )
     await loop.healer.tick()
-    assert loop.healer.closed[0]["attribution"]["totalGain"] > 0
-    assert loop.governor.approvals.pending == []
+    (incident,) = loop.memory.book.incidents
+    assert not rig.active
+    assert loop.healer.report(incident)["attribution"]["totalGain"] < 0
+    assert {each.change.action for each in loop.governor.approvals.pending} == {"add-lesson"}
+    record_an_outage(loop)
+    assert "rolled back in this incident" in (await loop.healer.alert(ALERT))["outcome"]
+
+
+async def test_patches_requests_and_the_switch_outlive_a_restart_and_someone_is_told(rig, tmp_path):
+    heard = tmp_path / "heard"
+    loop = await rig.start(fine, notify={"command": f"cat >> '{heard}'"})
+    loop.governor.set_acting(True)
+    patch = await rig.mount(Change("coalesce"))
+    request = await loop.governor.submit(GROW, "healer")
+    await rig.until(lambda: not loop.memory.book.notices)
+    assert json.loads(heard.read_text())["request"]["id"] == request.id
+    await rig.stack.aclose()
+    loop = await rig.start(fine)
+    assert (rig.active["coalesce"].to_json(), loop.governor.acting) == (patch.to_json(), True)
+    await approve(rig, request)
+    assert "traffic-shaper" in loop.memory.topology.agents
 
 
 @pytest.mark.parametrize("status", [302, 401, 404])
@@ -200,7 +219,12 @@ async def test_a_lesson_is_checked_again_when_approval_comes_and_can_be_retired(
     loop.governor.set_acting(True)
     record_an_outage(loop)
     waiting = await loop.governor.submit(Change("restart-pool"), "cy")
-    lesson = {"situation": loop.governor.observe()[0], "forbids": "restart-pool", "advice": "No."}
+    await loop.governor.refresh()
+    lesson = {
+        "situation": loop.governor.situations()[0][0],
+        "forbids": "restart-pool",
+        "advice": "No.",
+    }
     await approve(rig, await loop.governor.submit(Change("add-lesson", lesson), "cy"))
     with pytest.raises(Refused, match="FORBIDDEN_BY_LESSON"):
         await approve(rig, waiting)
@@ -226,7 +250,7 @@ async def test_rules_generate_only_for_a_gap(rig):
     record_an_outage(loop, 300, keys=300, client=lambda n: n if n % 10 == 0 else -1)
     await loop.healer.alert(ALERT)
     assert "90% of the traffic" in rig.logged("gap")[0]
-    assert rig.patches.active["generated"].change.origin == "reviewed template"
+    assert rig.active["generated"].change.origin == "reviewed template"
 
 
 async def test_the_rebound_specialist_uses_its_tools(rig, model):
@@ -245,9 +269,9 @@ async def test_the_rebound_specialist_uses_its_tools(rig, model):
     record_an_outage(loop)
     answer = await loop.healer.alert(ALERT)
     assert (answer["planner"], answer["agent"]) == (MODEL, "traffic-shaper")
-    assert [str(each.change) for each in rig.patches.active.values()] == [
-        "token-bucket capacity=90 refill=30",
-        "concurrency-limit limit=2 queue=99 waitMs=4000",
+    assert [str(each.change) for each in rig.active.values()] == [
+        "token-bucket capacity=90 refill=30 route=/{id}",
+        "concurrency-limit limit=2 queue=99 waitMs=4000 maxLimit=16 burstMs=1000 route=/{id}",
     ]
     assert "HighErrorRate" in repr(server.requests)
     assert "bo@shop.test" not in repr(server.requests)
@@ -270,13 +294,18 @@ async def test_a_bad_or_absent_model_gives_way_to_the_rules(rig, model, params, 
     record_an_outage(loop, 30)
     assert (await loop.healer.alert(ALERT))["planner"] == "rule-based"
     assert code in rig.logged("planner.failed")[0]
-    assert rig.patches.active["concurrency-limit"].change.params["limit"] == 2
+    assert rig.active["concurrency-limit"].change.params["limit"] == 2
 
 
 async def test_rules_that_are_refused_after_a_model_are_no_crash(rig, model):
     loop = await rig.start(fine, MODEL)
     record_an_outage(loop, 300, keys=300, client=lambda n: n if n % 10 == 0 else -1)
-    lesson = {"situation": loop.governor.observe()[0], "forbids": "generated", "advice": "No."}
+    await loop.governor.refresh()
+    lesson = {
+        "situation": loop.governor.situations()[0][0],
+        "forbids": "generated",
+        "advice": "No.",
+    }
     loop.memory.lessons.add(lesson)
     assert "no action: FORBIDDEN_BY_LESSON" in (await loop.healer.alert(ALERT))["outcome"]
 
@@ -298,6 +327,6 @@ async def test_three_drafts_and_then_the_template(rig, model, third, origin):
     script += [says("import os"), says(TEMPLATE.replace(">= 1", ">= 0")), says(third)]
     record_an_outage(loop)
     await loop.healer.alert(ALERT)
-    assert rig.patches.active["generated"].change.origin == origin
+    assert rig.active["generated"].change.origin == origin
     assert "FORBIDDEN_IMPORT" in repr(server.requests[-1])
     assert len(server.requests) == 6

@@ -4,19 +4,22 @@ import random
 import pytest
 
 from shakeout.heal.changes import Change, Refused
+from shakeout.heal.diagnosis import diagnose
 from shakeout.heal.drill.simulated import stampedes
 from shakeout.heal.gates.policy import Policy
 from shakeout.heal.gateway.limits import TokenBucket
-from shakeout.heal.learning.credit import attribute, shapley
+from shakeout.heal.learning.credit import attribute, replayed_shares, shapley
 from shakeout.heal.learning.lessons import Lessons, by_meaning, by_words
 from shakeout.heal.learning.replay import ServiceModel, replay
 from shakeout.heal.learning.search import fit_model, search
 from shakeout.heal.learning.topology import Topology
 from shakeout.heal.learning.trace import Trace
+from shakeout.heal.measures import Measure, regression
+from shakeout.heal.probation import Trial
 from shakeout.heal.settings import Config, Service
-from shakeout.heal.traffic import Arrival, Figures, Recorder, regression
+from shakeout.heal.traffic import Arrival, Figures, settled
 
-SHOP = ServiceModel(2, query=0.1, timeout=0.5, restart=1)
+SHOP = ServiceModel(2, query=0.1, timeout=0.5)
 SALE = stampedes(1, 60, 50, 15, 0.01)
 LIMIT = Change("concurrency-limit", {"limit": 2, "queue": 500, "waitMs": 5000})
 
@@ -113,16 +116,18 @@ def test_shapley_on_the_glove_game():
     assert shapley("lmr", value) == pytest.approx({"l": 1 / 6, "m": 1 / 6, "r": 2 / 3})
 
 
-def test_credit_counts_refusals_and_leaves_the_unknown_unknown():
-    shut = Change("token-bucket", {"capacity": 1, "refill": 1})
-    found = attribute(Trace(SALE), SHOP, [Change("restart-pool"), LIMIT, shut, Change("generated")])
-    credit = found["credit"]
-    assert credit.pop("generated") is None
-    assert max(credit["restart-pool"], credit["token-bucket"]) < 0 < credit["concurrency-limit"]
-    assert credit == shapley(
-        list(credit), {frozenset(s["actions"]): s["value"] for s in found["subsets"]}
-    )
-    assert attribute(Trace(SALE), None, [LIMIT])["credit"] == {"concurrency-limit": None}
+def serving(served):
+    return Measure(100, served, 0, 0, 100 - served, 0.1, 10, served)
+
+
+def test_replay_splits_a_measured_gain_and_creates_none():
+    plan = [Change("coalesce"), LIMIT]
+    shares = replayed_shares(Trace(SALE), SHOP, plan)
+    trial = Trial(0, {"/": serving(50)}, [], None, changes=plan, replayed=shares)
+    assert set(attribute([trial])["credit"].values()) == {None}
+    for served, gain in ((50, 0), (90, 0.4)):
+        trial.after, trial.measured_at = {"/": serving(served)}, 1
+        assert sum(attribute([trial])["credit"].values()) == pytest.approx(gain)
 
 
 @pytest.mark.parametrize(
@@ -155,15 +160,31 @@ def test_the_graph_stays_acyclic_and_a_repeat_adds_nothing():
 
 
 def test_quick_refusals_are_not_judged_before_slow_successes_are_in():
-    recorder = Recorder()
-    recorder.arrivals.extend(Arrival(0, "/", status=each) for each in (200, 0, 429, 429))
-    assert len(recorder.settled(0, now=1)) == 1
-    assert len(recorder.settled(0, now=100)) == 3
+    seen = [Arrival(0, "/", status=each, seconds=2) for each in (200, 0, 429, 429)]
+    assert (len(settled(seen, 3)), len(settled(seen, 1))) == (1, 4)
 
 
-def test_what_counts_as_a_regression():
-    outage = Figures(50, 12, 0, 38, 600)
-    assert regression(outage, Figures(50, 50, 0, 0, 900)) is None
-    assert regression(outage, Figures(50, 0, 50, 0, None)) == "nobody is served"
-    assert "did not help" in regression(outage, outage)
-    assert not Figures(50, 0, 50, 0, None).protected
+def test_a_healthy_route_that_is_worse_outweighs_any_gain():
+    before = {"/hot": serving(20), "/calm": serving(100)}
+    assert regression(before, before | {"/hot": serving(90)}, ["/hot"]) is None
+    assert "/calm" in regression(before, {"/hot": serving(90), "/calm": serving(50)}, ["/hot"])
+
+
+@pytest.mark.parametrize(
+    ("diagnosis", "outcome"),
+    [
+        ("overload", lambda n, inside: (200, 0.05 * inside) if inside < 9 else (503, 0.5)),
+        ("dependency", lambda n, inside: (500, 0.5)),
+        ("slow-dependency", lambda n, inside: (200, 4)),
+        ("down", lambda n, inside: (502, 0.001)),
+        ("unknown", lambda n, inside: (200 if n % 5 else 500, 0.01)),
+    ],
+)
+def test_the_diagnosis(diagnosis, outcome):
+    seen = [Arrival(n / 20, "/", 0, 200, 0.02, inside=1) for n in range(-50, 0)]
+    for n in range(100):
+        inside = 1 + sum(each.end > n / 40 for each in seen)
+        status, seconds = outcome(n, inside)
+        seen.append(Arrival(n / 40, "/", 0, status, seconds, inside=inside))
+        seen[-1].unreachable = status == 502
+    assert diagnose("/", seen, 1).diagnosis == diagnosis

@@ -1,13 +1,26 @@
 """`shakeout heal`: running the gateway and the drill."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from shakeout.cli import heal_control
-from shakeout.cli.common import DEFAULT_OUT, AsJson, exit_code, run_until_interrupted
+from shakeout.cli.common import (
+    DEFAULT_OUT,
+    FAILED,
+    INTERRUPTED,
+    AsJson,
+    exit_code,
+    run_until_interrupted,
+)
 from shakeout.cli.heal_control import DEFAULT_STATE, State
+
+
+class Part(StrEnum):
+    gateway = "gateway"
+    healer = "healer"
 
 
 def serve(
@@ -28,45 +41,64 @@ def serve(
         typer.Option(metavar="NAME", help="Plan with this model, or else SHAKEOUT_MODEL or rules."),
     ] = None,
     state: State = DEFAULT_STATE,
+    only: Annotated[
+        Part | None, typer.Option(help="Run one of the two, under a supervisor of your own.")
+    ] = None,
+    kept: Annotated[bool, typer.Option("--kept", hidden=True)] = False,
 ) -> None:
-    """Run the gateway in front of a service, until it is stopped."""
-    from shakeout.heal.extras import load_libraries
+    """Run the gateway in front of a service, and the healer beside it, until they are stopped."""
+    from shakeout.heal.extras import load_gateway_libraries, load_libraries
 
-    load_libraries()
+    load_libraries() if only is Part.healer else load_gateway_libraries()
     import asyncio
+    import sys
 
-    from shakeout.guard.agents import chosen_model
-    from shakeout.heal.service import running
+    from shakeout.heal.gateway.running import check_addresses, running_gateway
+    from shakeout.heal.keeper import keep_healer, keeper_gone
     from shakeout.heal.settings import Settings, read_settings
     from shakeout.report.heal import show_entry
     from shakeout.report.style import console, say
 
     settings = read_settings(config) if config else Settings()
-    to = console(stderr=True)
+    check_addresses(upstream, settings.config, host, port, control_port)
+    to, code = console(stderr=True), INTERRUPTED
 
-    async def work() -> None:
-        async with running(
-            upstream,
-            state,
-            settings,
-            model=chosen_model(model),
-            host=host,
-            port=port,
-            control_port=control_port,
+    async def run_gateway() -> None:
+        nonlocal code
+        async with running_gateway(upstream, state, settings.config, host, port) as gateway:
+            say(to, f"Gateway  {gateway.url} -> {upstream}", "bold")
+            if only:
+                await asyncio.Event().wait()
+            flags = {"upstream": upstream, "control-port": control_port, "state": state}
+            flags |= {"config": config, "model": model, "host": host, "port": port}
+            command = [sys.executable, "-P", "-m", "shakeout", "heal", "serve", "--only=healer"]
+            command += ["--kept", *(f"--{k}={v}" for k, v in flags.items() if v is not None)]
+            failure = await keep_healer(
+                command, ["--act"] * act, state, lambda text: say(to, text, "red")
+            )
+            code = failure if failure > 0 else FAILED
+
+    async def run_healer() -> None:
+        from shakeout.guard.agents import chosen_model
+        from shakeout.heal.service import running_healer
+
+        async with running_healer(
+            state, settings, model=chosen_model(model), control_port=control_port, act=act
         ) as loop:
-            if act:
-                loop.governor.set_acting(True)
-            say(to, f"Gateway  {loop.gateway.url} -> {upstream}", "bold")
             say(to, f"Control  {loop.control_url}  (tokens and audit log in {state})")
             say(to, f"Planner  {loop.memory.planner.label}")
-            say(
-                to,
-                f"Acting   {'on' if act else 'off: it only proposes until `shakeout heal act on`'}",
-            )
+            off = "off: it only proposes until `shakeout heal act on`"
+            say(to, f"Acting   {'on' if loop.governor.acting else off}")
             loop.memory.audit.listeners.append(lambda entry: show_entry(to, entry))
-            await asyncio.Event().wait()
+            try:
+                await (keeper_gone() if kept else asyncio.Event().wait())
+            except asyncio.CancelledError:
+                loop.memory.book.stopped_cleanly = True
+                loop.memory.audit.record("stopped", "patches and pending requests are saved")
+                raise
 
-    raise typer.Exit(exit_code([], interrupted=run_until_interrupted(work())))
+    interrupted = run_until_interrupted(run_healer() if only is Part.healer else run_gateway())
+    raise typer.Exit(INTERRUPTED if interrupted else code)
 
 
 def drill(

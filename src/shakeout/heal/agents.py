@@ -13,7 +13,8 @@ from shakeout.guard.agents import guarded_agent
 from shakeout.heal.changes import BUCKET, COALESCE, LIMIT, Change
 from shakeout.heal.gates.behaviour import CONTRACT
 from shakeout.heal.learning.topology import DIAGNOSTIC, SHAPER, SUPERVISOR, TOOLS, Topology
-from shakeout.heal.planning import Briefing, Decision
+from shakeout.heal.planning import Briefing, Decision, busiest_client
+from shakeout.heal.traffic import Figures
 
 _ROLES = {
     DIAGNOSTIC: "finds what is wrong, mounts existing tools, and records a gap if none fits",
@@ -41,9 +42,11 @@ _desk: ContextVar[_Desk] = ContextVar("desk")
 
 
 async def mount_tool(
-    tool: Literal["token-bucket", "coalesce", "concurrency-limit"], params: dict[str, float]
+    tool: Literal["token-bucket", "coalesce", "concurrency-limit", "circuit-breaker"],
+    params: dict[str, float],
 ) -> str:
-    """token-bucket takes capacity and refill; concurrency-limit takes limit, queue and waitMs."""
+    """token-bucket takes capacity and refill; concurrency-limit takes limit, queue and waitMs;
+    circuit-breaker takes failures and probeMs. Each applies to the failing route alone."""
     return _desk.get().put(tool, **({} if tool == COALESCE else params))
 
 
@@ -55,7 +58,7 @@ async def record_gap(gap: str) -> str:
 
 async def inspect_queue_depth() -> int:
     """How many requests are waiting behind the concurrency limit now."""
-    return _desk.get().briefing.queue_depth()
+    return _desk.get().briefing.queue_depth
 
 
 async def set_limit(limit: int, queue: int, wait_ms: float) -> str:
@@ -105,12 +108,16 @@ class ModelPlanner:
     async def decide(self, briefing: Briefing) -> Decision:
         from pydantic_ai import UsageLimits
 
+        finding = briefing.finding
         text = json_text(
             {
                 "alerts": list(briefing.alerts),
-                "situation": briefing.situation,
-                "measured": briefing.figures.to_json(),
-                "busiestClientShare": briefing.busiest_client,
+                "route": finding.route,
+                "diagnosis": f"{finding.diagnosis}: {finding.reason}",
+                "situation": finding.situation,
+                "measured": Figures.of(finding.arrivals).to_json(),
+                "busiestClientShare": busiest_client(finding.arrivals),
+                "barredTools": sorted(briefing.barred),
                 "mounted": [str(each) for each in briefing.mounted],
                 "lessons": list(briefing.lessons),
                 "replayedOptions": [each.to_json() for each in briefing.options[:5]],

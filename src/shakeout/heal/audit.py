@@ -84,7 +84,7 @@ class AuditLog:
         self._file = (folder / LOG).open("a+b", buffering=0)
         self._drop_torn_line()
         self._anchor()
-        # Waiting for the disk on the event loop would hold up traffic.
+        # Waiting for the disk on the event loop would hold up a rollback.
         self._disk = ThreadPoolExecutor(1, "audit")
         self._anchoring: Future[None] = self._disk.submit(lambda: None)
 

@@ -1,7 +1,8 @@
 """Everything that the loop can be asked to do, and what it is to be refused."""
 
 import math
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from shakeout.base.errors import suggest
@@ -9,11 +10,15 @@ from shakeout.base.wording import clip
 from shakeout.heal.signing import Json
 
 BUCKET, GENERATED, COALESCE, LIMIT = "token-bucket", "generated", "coalesce", "concurrency-limit"
+BREAKER = "circuit-breaker"
 RESTART, LESSON, RETIRE, SPECIALIST = "restart-pool", "add-lesson", "retire-lesson", "add-agent"
 
 # In the order in which a request meets them.
-PATCHES = (GENERATED, BUCKET, COALESCE, LIMIT)
+PATCHES = (BREAKER, GENERATED, BUCKET, COALESCE, LIMIT)
 CANARY, TOPOLOGY, DESTRUCTIVE = 1, 2, 3
+SYMPTOMS = ("failedShare", "stalledShare", "seconds", "slowdown")
+_WHOLE = ("limit", "maxLimit", "queue", "failures")
+_ROUTE_FORM = re.compile(r"((POST|PUT|PATCH|DELETE) )?/\S{0,500}|\(other\)")
 _LARGEST_NUMBER = 1e9
 
 
@@ -22,14 +27,22 @@ class Action:
     tier: int
     numbers: tuple[str, ...] = ()
     texts: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
 
 
+_ROUTE = ("route",)
 ACTIONS = {
-    BUCKET: Action(CANARY, ("capacity", "refill")),
-    GENERATED: Action(CANARY, ("capacity", "refill")),
-    COALESCE: Action(CANARY),
-    LIMIT: Action(CANARY, ("limit", "queue", "waitMs")),
-    LESSON: Action(TOPOLOGY, texts=("situation", "forbids", "advice")),
+    BUCKET: Action(CANARY, ("capacity", "refill"), _ROUTE, _ROUTE),
+    GENERATED: Action(CANARY, ("capacity", "refill"), _ROUTE, _ROUTE),
+    COALESCE: Action(CANARY, (), _ROUTE, _ROUTE),
+    LIMIT: Action(
+        CANARY,
+        ("limit", "queue", "waitMs", "maxLimit", "burstMs"),
+        _ROUTE,
+        ("maxLimit", "burstMs", "route"),
+    ),
+    BREAKER: Action(CANARY, ("failures", "probeMs"), _ROUTE, _ROUTE),
+    LESSON: Action(TOPOLOGY, SYMPTOMS, ("situation", "forbids", "advice"), SYMPTOMS),
     RETIRE: Action(TOPOLOGY, texts=("id",)),
     SPECIALIST: Action(TOPOLOGY, texts=("name", "parent")),
     RESTART: Action(DESTRUCTIVE),
@@ -60,6 +73,14 @@ class Change:
     @property
     def tier(self) -> int:
         return max(ACTIONS[self.action].tier, TOPOLOGY if self.exception else 0)
+
+    @property
+    def route(self) -> str | None:
+        """None stands for every route."""
+        return self.params.get("route")
+
+    def on(self, route: str) -> "Change":
+        return replace(self, params=self.params | {"route": route})
 
     def __str__(self) -> str:
         values = (
@@ -104,17 +125,23 @@ def check_shape(change: Change) -> None:
         if name not in known:
             raise refuse("MALFORMED", f"unknown parameter `{name}`; {suggest(name, known)}")
     for name in known:
-        if name not in change.params:
+        if name not in change.params and name not in action.optional:
             raise refuse("MALFORMED", f"{change.action} needs `{name}`")
-    for name in action.numbers:
+    for name in filter(change.params.__contains__, action.numbers):
         value = change.params[name]
         if type(value) not in (int, float) or not abs(value) <= _LARGEST_NUMBER:
             raise refuse("NOT_A_FINITE_NUMBER", f"`{name}` is {value!r}")
-        if name in ("limit", "queue") and value != int(value):
+        if name in _WHOLE and value != int(value):
             raise refuse("MALFORMED", f"`{name}` is a whole number, not {value}")
-    for name in action.texts:
+    for name in filter(change.params.__contains__, action.texts):
         if not isinstance(change.params[name], str) or not change.params[name].strip():
             raise refuse("MALFORMED", f"`{name}` is text")
+    if change.params.get("maxLimit", math.inf) < change.params.get("limit", 0):
+        raise refuse("MALFORMED", "`maxLimit` is under `limit`")
+    if 0 < sum(name in change.params for name in SYMPTOMS) < len(SYMPTOMS):
+        raise refuse("MALFORMED", f"give all of {', '.join(SYMPTOMS)}, or none")
+    if change.route and not _ROUTE_FORM.fullmatch(change.route):
+        raise refuse("MALFORMED", "`route` is written like /seats/{id} or POST /orders")
     if (change.action == GENERATED) != bool(change.code):
         raise refuse("MALFORMED", f"code goes with `{GENERATED}`, and with nothing else")
     if change.action == GENERATED and not (change.gap or "").strip():

@@ -16,7 +16,8 @@ from shakeout.heal.state import CONTROL_TOKEN, CONTROL_URL, read_token
 def call(folder: Path, route: str, body: Json | None = None) -> Json:
     """A GET, or a POST if there is a body. Raises Refused when a gate says no."""
     idle = InputError(
-        "no gateway is running here; start `shakeout heal serve`, or see --state", folder
+        "no gateway is running here with a healer; start `shakeout heal serve`, or see --state",
+        folder,
     )
     if not (folder / CONTROL_URL).exists():
         raise idle

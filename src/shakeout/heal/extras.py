@@ -25,5 +25,9 @@ def load_replay_libraries() -> float:
 
 def load_libraries() -> None:
     load_replay_libraries()
+    load_gateway_libraries()
+
+
+def load_gateway_libraries() -> None:
     for module in ("prometheus_client", "pydantic_monty"):
         need(module, "heal", "`shakeout heal`")

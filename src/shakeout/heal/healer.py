@@ -1,340 +1,243 @@
-"""The loop: notice, mitigate, verify, attribute, remember."""
+"""The loop: notice, diagnose, mitigate, measure, attribute, remember."""
 
 import asyncio
 import time
-import uuid
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 from shakeout.base.wording import clip
-from shakeout.heal.changes import GENERATED, LESSON, PATCHES, SPECIALIST, Change, Refused
-from shakeout.heal.gates.alerts import screen
-from shakeout.heal.gates.behaviour import TEMPLATE, TEMPLATE_ORIGIN
-from shakeout.heal.gateway.server import Gateway
-from shakeout.heal.governor import Governor, Step
-from shakeout.heal.learning.credit import attribute, badness
-from shakeout.heal.learning.lessons import situation_of
-from shakeout.heal.learning.replay import Plan, ServiceModel, replay
-from shakeout.heal.learning.search import Search, fit_model, search, with_restart
+from shakeout.heal.changes import SPECIALIST, Change, Refused
+from shakeout.heal.diagnosis import Finding
+from shakeout.heal.gates.alerts import SET_ASIDE, screen
+from shakeout.heal.governor import Governor
+from shakeout.heal.incidents import Incident, file_under
+from shakeout.heal.learning.credit import attribute
+from shakeout.heal.learning.lessons import lessons_from
 from shakeout.heal.learning.topology import SHAPER, SUPERVISOR
-from shakeout.heal.learning.trace import Trace
+from shakeout.heal.link import GatewayAway, Link
 from shakeout.heal.memory import Memory
-from shakeout.heal.planning import Briefing, Decision, RulePlanner, busiest_client
+from shakeout.heal.planning import remedy_for
+from shakeout.heal.prescriber import Prescriber
+from shakeout.heal.probation import ENDED, KEPT, ON_PROBATION, ROLLED_BACK, Trial, judge
 from shakeout.heal.settings import HEALER, Config
 from shakeout.heal.signing import Json
-from shakeout.heal.traffic import Arrival, Figures, regression, since_onset
 
 _TICK_SECONDS = 0.25
-_MODEL_SECONDS = 30
-_DRAFTS = 3
-_HARMFUL = -0.01
-
-
-@dataclass
-class Incident:
-    arrivals: list[Arrival]
-    """The failing traffic. It is kept once an action is taken, since actions change the traffic."""
-    mounted: Plan
-    id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
-    model: ServiceModel | None = None
-    search: Search | None = None
-    decision: Decision | None = None
-    steps: list[Step] = field(default_factory=list)
-    tried: list[Change] = field(default_factory=list)
-    seen_at: float = field(default_factory=time.monotonic)
+_ALERT_SECONDS = 60
+_MOST_ROUTES_AT_ONCE = 8
+_MOST_CLOSED = 10
 
 
 class Healer:
     def __init__(
-        self, gateway: Gateway, governor: Governor, memory: Memory, config: Config
+        self,
+        link: Link,
+        governor: Governor,
+        memory: Memory,
+        config: Config,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self.incident: Incident | None = None
-        self.closed: deque[Json] = deque(maxlen=10)
-        self._gateway, self._governor, self._memory = gateway, governor, memory
+        self.prescriber = Prescriber(link, governor, memory, config)
+        self._link, self._governor, self._memory = link, governor, memory
+        self._book, self._evidence = memory.book, governor.evidence
         self._audit, self._config, self._watch = memory.audit, config, config.watch
-        self._on_probation: list[Step] = []
-        self._changed_at = self._quiet_until = 0.0
-        self._one_at_a_time = asyncio.Lock()
-        governor.observe, governor.on_step = self._observe, self._took
+        self._clock = clock
+        self._rolled_back_at = 0.0
+        self._quiet_until: dict[str, float] = {}
+        self._measuring, self._planning = asyncio.Lock(), asyncio.Lock()
 
     async def watch(self) -> None:
-        """Outlives any failure of its own."""
-        while True:
-            await asyncio.sleep(_TICK_SECONDS)
-            try:
-                await self.tick()
-            except Exception as error:
-                self.crashed(error)
-                await asyncio.sleep(self._watch.window_seconds)
+        """Outlives any failure of its own. A slow planner does not hold up a rollback."""
+
+        async def repeat(work: Callable[[], Awaitable[None]]) -> None:
+            while True:
+                await asyncio.sleep(_TICK_SECONDS)
+                try:
+                    await work()
+                except GatewayAway:
+                    continue
+                except Exception as error:
+                    self.crashed(error)
+                    await asyncio.sleep(self._watch.window_seconds)
+
+        await asyncio.gather(repeat(self.review), repeat(self._look))
 
     def crashed(self, error: Exception) -> None:
         with suppress(OSError):
             self._audit.record("healer.crashed", clip(f"{type(error).__name__}: {error}", 300))
 
     async def tick(self) -> None:
-        async with self._one_at_a_time:
+        await self.review()
+        await self._look()
+
+    async def review(self) -> None:
+        """Measures what has been done, undoes what harms, and closes what is over."""
+        async with self._measuring:
             self._governor.expire_requests()
-            self._judge_steps()
-            await self._close_if_over()
-            due = self._watch.enabled and time.monotonic() >= self._quiet_until
-            if due and self._failing(recent := self._recent()):
-                await self._mitigate(recent, [])
+            await self._governor.refresh()
+            self._evidence.learn(self._clock())
+            await self._judge_trials()
+            await self._close_what_is_over()
 
     def look_again(self) -> None:
-        self._quiet_until = 0
+        self._quiet_until.clear()
 
     async def alert(self, payload: bytes) -> Json:
         with self._governor.refusals_logged("an alert"):
-            alerts = await asyncio.to_thread(screen, payload)  # a long one would hold up traffic
+            alerts = await asyncio.to_thread(screen, payload)
         if not alerts:
             return {"outcome": "no alert is firing"}
+        answer: Json = {}
+        if aside := sum(SET_ASIDE in each for each in alerts):
+            refusal = Refused("alert", "PROMPT_INJECTION", "it reads like instructions")
+            self._audit.record("refused", f"an alert's text: {refusal}", **refusal.to_json())
+            answer["setAside"] = {"alerts": aside, **refusal.to_json()}
         self._audit.record("alert", alerts[0], alerts=alerts)
-        async with self._one_at_a_time:
+        await self.review()
+        async with self._planning:
             # Alertmanager waits before it sends, so the evidence may be older than the window.
-            recent = self._recent(max(self._watch.window_seconds, 60))
-            if not self._failing(recent):
-                outcome = "no action: the gateway's own measurements do not show an outage"
-                self._audit.record("alert.unconfirmed", outcome)
-                return {"outcome": outcome}
-            return await self._mitigate(recent, alerts)
+            if findings := self._evidence.findings(self._clock(), _ALERT_SECONDS):
+                self.look_again()
+                return answer | await self._respond(findings, alerts)
+        outcome = "no action: the gateway's own measurements do not show an outage"
+        self._audit.record("alert.unconfirmed", outcome)
+        return answer | {"outcome": outcome}
 
-    def _recent(self, seconds: float | None = None) -> list[Arrival]:
-        now, recorder = time.monotonic(), self._gateway.recorder
-        since = max(self._changed_at, now - (seconds or self._watch.window_seconds))
-        arrivals = recorder.settled(since, now)
-        if self._failing(arrivals):
-            return arrivals
-        # A request that waits out a long timeout has left the window by the time it fails.
-        earlier = max(self._changed_at, recorder.first_to_fail_after(since))
-        if earlier < since and self._failing(longer := recorder.settled(earlier, now)):
-            return longer
-        return arrivals
+    def report(self, incident: Incident) -> Json:
+        trials = self._trials_of(incident)
+        steps = [step for each in trials for step in each.steps()]
+        return incident.to_json() | {"steps": steps, "attribution": attribute(trials)}
 
-    def _failing(self, arrivals: list[Arrival]) -> bool:
-        failed = sum(each.failed for each in arrivals)
-        enough = len(arrivals) >= self._watch.min_requests
-        return enough and failed >= len(arrivals) * self._watch.error_rate
+    def _trials_of(self, incident: Incident) -> list[Trial]:
+        return [each for each in self._book.trials if each.incident == incident.id]
 
-    def _observe(self) -> tuple[str, Figures | None]:
-        arrivals = self._recent()
-        if self._failing(arrivals):
-            arrivals = since_onset(arrivals)
-        elif self.incident:
-            arrivals = self.incident.arrivals
-        elif len(arrivals) < self._watch.min_requests:
-            now = time.monotonic()
-            arrivals = self._gateway.recorder.settled(now - self._watch.window_seconds, now)
-        enough = len(arrivals) >= self._watch.min_requests
-        figures = Figures.of(arrivals) if enough else None
-        return situation_of(arrivals, self._watch.error_rate), figures
+    async def _look(self) -> None:
+        async with self._planning:
+            if self._watch.enabled and self._link.pid:
+                await self._respond(self._evidence.findings(self._clock()), [])
 
-    def _mounted(self) -> Plan:
-        return tuple(each.change for each in self._gateway.patches.active.values())
+    async def _respond(self, findings: list[Finding], alerts: Sequence[str]) -> Json:
+        now, answer, outcomes = self._clock(), dict[str, str](), []
+        due: dict[str, list[Finding]] = {}
+        for found in findings:
+            incident, news = file_under(self._book.incidents, found, now)
+            answer.setdefault("incident", incident.id)
+            if news:
+                self._audit.record(f"incident.{news}", str(incident), **incident.to_json())
+            remedy, why_not = remedy_for(found)
+            if remedy is None:
+                outcomes.append(f"no action: {why_not}")
+            elif incident.has_tried(remedy, found.route):
+                outcomes.append(f"no action: {remedy} was rolled back in this incident")
+            elif now >= self._quiet_until.get(found.route, now):
+                due.setdefault(incident.id, []).append(found)
+        for incident in [each for each in self._book.incidents if each.id in due]:
+            treated = due[incident.id][:_MOST_ROUTES_AT_ONCE]
+            outcomes += await self._mitigate(incident, treated, findings, alerts)
+            if decision := self.prescriber.last_decision:
+                answer |= {"planner": decision.planner, "agent": decision.agent}
+        return answer | {"outcome": "; ".join(outcomes)}
 
-    def _took(self, step: Step) -> None:
-        self._on_probation.append(step)
-        if self.incident:
-            self.incident.steps.append(step)
-            self.incident.seen_at = time.monotonic()
-        if step.patch:
-            self._changed_at = step.at
-
-    async def _mitigate(self, recent: list[Arrival], alerts: Sequence[str]) -> Json:
-        self._quiet_until = time.monotonic() + self._watch.window_seconds
-        arrivals = since_onset(recent)
-        if self.incident is None:
-            self.incident = Incident(arrivals, self._mounted())
-            self._audit.record("incident.opened", f"{self.incident.id}: {Figures.of(arrivals)}")
-        incident = self.incident
-        incident.seen_at = time.monotonic()
-        if not incident.steps:
-            incident.arrivals, incident.mounted = arrivals, self._mounted()
-        trace, briefing = await asyncio.to_thread(self._study, incident, alerts)
-        if briefing.search:
-            found = briefing.search.to_json()
-            summary = f"{found['qualified']} of {found['policies']} policies qualify"
-            self._audit.record(
-                "replay", summary, **found | {"paretoFront": found["paretoFront"][:20]}
-            )
-        try:
-            decision, plan = await self._planned(trace, briefing)
-        except Refused as refusal:
-            return {"incident": incident.id, "outcome": f"no action: {refusal}"}
-        incident.decision = decision
-        requests = [await self._governor.submit(change, HEALER) for change in plan]
-        outcome = "; ".join(f"{each.change}: {each.outcome}" for each in requests)
-        return {
-            "incident": incident.id,
-            "planner": decision.planner,
-            "agent": decision.agent,
-            "outcome": outcome or f"no action: {decision.reason}",
-        }
-
-    def _study(self, incident: Incident, alerts: Sequence[str]) -> tuple[Trace, Briefing]:
-        """Runs in a thread."""
-        arrivals, trace = incident.arrivals, Trace(incident.arrivals)
-        situation = situation_of(arrivals, self._watch.error_rate)
-        lessons = self._memory.lessons.like(situation)
-        incident.model = fit_model(arrivals, trace, self._config.service, incident.mounted)
-
-        def violations(change: Change) -> list[str]:
-            return [each.code for each in self._governor.policy.violations(change)]
-
-        found = search(trace, incident.model, self._config, violations) if incident.model else None
-        incident.search, forbidden = found, {each["forbids"] for each in lessons}
-        options = [
-            option
-            for option in (found.qualified if found else [])
-            if not any(each.action in forbidden for each in option.outcome.plan)
-            and not all(each in incident.tried for each in option.outcome.plan)
-        ]
-        return trace, Briefing(
-            alerts,
-            situation,
-            Figures.of(arrivals),
-            found,
-            options,
-            lessons,
-            self._mounted(),
-            busiest_client(arrivals),
-            lambda: self._gateway.patches.queue_depth,
-        )
-
-    async def _planned(self, trace: Trace, briefing: Briefing) -> tuple[Decision, Plan]:
-        planner = self._memory.planner
-        if not isinstance(planner, RulePlanner):
+    async def _mitigate(
+        self, incident: Incident, due: list[Finding], findings: list[Finding], alerts: Sequence[str]
+    ) -> list[str]:
+        """Routes that may share a pool are patched together, lest one take another's place."""
+        outcomes, changes, shares = [], list[Change](), None
+        for found in due:
+            self._quiet_until[found.route] = self._clock() + self._watch.window_seconds
             try:
-                async with asyncio.timeout(_MODEL_SECONDS):
-                    decision = await planner.decide(briefing)
-                return decision, await self._vetted(decision, trace, briefing)
-            except Exception as error:
-                cause = clip(f"{type(error).__name__}: {error}", 200)
-                summary = f"{planner.label} gave way to the rules: {cause}"
-                self._audit.record("planner.failed", summary)
-        decision = await RulePlanner(planner.topology).decide(briefing)
-        return decision, await self._vetted(decision, trace, briefing)
-
-    async def _vetted(self, decision: Decision, trace: Trace, briefing: Briefing) -> Plan:
-        """All of a plan passes the gates before any of it is mounted."""
-        summary = f"{decision.agent} ({decision.planner}): {decision.reason}"
-        self._audit.record("plan", summary, plan=[str(each) for each in decision.plan])
-        plan = tuple(each for each in decision.plan if each not in briefing.mounted)
-        for change in plan:
-            await self._governor.vet(change)
-        if plan and (found := briefing.search):
-            whole = (*briefing.mounted, *plan)
-            (outcome,) = await asyncio.to_thread(replay, trace, [whole], [found.model])
-            with self._governor.refusals_logged("a plan"):
-                if badness(outcome.figures) >= badness(found.control.figures):
-                    raise Refused("replay", "NO_BETTER", f"replay gives {outcome.figures}")
-        if decision.gap:
-            plan += (await self._generate(decision.gap, briefing.search),)
-        return plan
-
-    async def _generate(self, gap: str, found: Search | None) -> Change:
-        self._audit.record("gap", gap)
-        # No client may have more than half of what the pool can do.
-        half = found.model.pool_size / found.model.query / 2 if found else 0
-        params = {"capacity": 10, "refill": max(10, round(half))}
-        planner, rejections = self._memory.planner, list[str]()
-        while len(rejections) < _DRAFTS:
+                decision, plan, shares = await self.prescriber.prescribe(found, incident, alerts)
+            except Refused as refusal:
+                outcomes.append(f"no action: {refusal}")
+                continue
+            changes += plan
+            if not plan:
+                outcomes.append(f"no action: {decision.reason}")
+        await self._governor.refresh()
+        trial = self._governor.new_trial(due[0].route, findings)
+        trial.replayed = shares if len(due) == 1 else None
+        for change in changes:
             try:
-                async with asyncio.timeout(_MODEL_SECONDS):
-                    code = await planner.draft(gap, rejections)
-                if code is None:
-                    break
-                change = Change(GENERATED, params, code, gap, f"written by {planner.label}")
-                await self._governor.vet(change)
-                return change
-            except Exception as error:
-                rejections.append(clip(str(error), 300))
-        change = Change(GENERATED, params, TEMPLATE, gap, TEMPLATE_ORIGIN)
-        await self._governor.vet(change)
-        return change
+                request = await self._governor.submit(change, HEALER, trial)
+                outcomes.append(f"{change}: {request.outcome}")
+            except Refused as refusal:
+                outcomes.append(f"{change}: refused: {refusal}")
+        return outcomes
 
-    def _judge_steps(self) -> None:
-        now, patches = time.monotonic(), self._gateway.patches
+    async def _judge_trials(self) -> None:
+        now, trials = self._clock(), self._book.trials
+        mounted = {each.id for each in self._link.mounted}
         # Newest first: after a rollback, the earlier patches are judged on fresh traffic.
-        for step in self._on_probation[::-1]:
-            over = step.judged_at and now > step.judged_at + self._config.patches.probation_seconds
-            if over or now > step.at + self._config.patches.ttl_seconds:
-                self._on_probation.remove(step)
-                continue
-            since = max(step.at, now - self._config.patches.probation_seconds)
-            arrivals = self._gateway.recorder.settled(since, now)
-            if step.patch:
-                arrivals = [each for each in arrivals if each.at >= self._changed_at]
-            else:  # what a later patch did is not this step's doing
-                later = (each.at for each in self._on_probation if each.at > step.at)
-                until = min(later, default=now)
-                arrivals = [each for each in arrivals if each.at < until]
-            if len(arrivals) < self._watch.min_requests:
-                continue
-            step.after = after = Figures.of(arrivals)
-            if step.judged_at is None:
-                step.judged_at = now
-                self._audit.record("step.measured", f"{step.change}: {after}", **step.to_json())
-            why = regression(step.before, after)
-            if step.patch and why:
-                self._on_probation.remove(step)
-                if patches.remove(step.patch, f"rolled back, since {why}"):
-                    self._changed_at = now
-                if self.incident:
-                    self.incident.tried.append(step.change)
+        for trial in [each for each in reversed(trials) if each.state == ON_PROBATION]:
+            was_measured = trial.measured_at is not None
+            if trial.patches:
+                overtaken = not mounted.intersection(trial.patches)
+            else:  # what a later patch does is not this step's doing
+                overtaken = trial is not trials[-1]
+            if overtaken:
+                trial.state = ENDED
+            else:
+                judge(trial, self._evidence, self._config, self._rolled_back_at, now)
+            if trial.state == ROLLED_BACK:
+                try:
+                    await self._governor.roll_back(trial.patches, f"rolled back, since {trial.why}")
+                except GatewayAway:
+                    trial.state, trial.why = ON_PROBATION, None
+                    raise
+                self._rolled_back_at = self._clock()
+                await self._propose(lessons_from(trial))
+            if trial.state != ON_PROBATION or was_measured != (trial.measured_at is not None):
+                for step in trial.steps():
+                    summary = f"{step['change']}: {trial.state}: {trial.figures_after or 'unknown'}"
+                    self._audit.record("step.measured", summary, **step)
+        open_ones = {each.id for each in self._book.incidents}
+        trials[:] = [t for t in trials if t.state == ON_PROBATION or t.incident in open_ones]
 
-    async def _close_if_over(self) -> None:
-        incident = self.incident
-        if incident is None:
+    async def _close_what_is_over(self) -> None:
+        if not self._book.incidents:
             return
-        last = next((step for step in reversed(incident.steps) if step.patch), None)
-        mended = last in self._on_probation and last and last.after and last.after.protected
-        calm_for = time.monotonic() - incident.seen_at
-        faded = calm_for > 6 * self._watch.window_seconds and not self._failing(self._recent())
-        if not mended and not faded:
-            return
-        self.incident = None
-        restart = next((step.seconds for step in incident.steps if step.seconds), None)
-        model = incident.model and with_restart(incident.model, restart)
-        taken = [step.change for step in incident.steps]
-        credit = await asyncio.to_thread(lambda: attribute(Trace(incident.arrivals), model, taken))
-        situation = situation_of(incident.arrivals, self._watch.error_rate)
-        steps = [step.to_json() for step in incident.steps]
-        report = {"id": incident.id, "situation": situation, "steps": steps, "attribution": credit}
+        now = self._clock()
+        unwell = {each.route for each in self._evidence.findings(now)}
+        unwell |= self._evidence.refusing(now)
+        for incident in list(self._book.incidents):
+            trials = self._trials_of(incident)
+            if unwell.intersection(incident.routes):
+                incident.seen_at = now
+                continue
+            mended = trials and trials[-1].patches and trials[-1].state == KEPT
+            # Trouble that comes and goes is one incident, or a rollback would be forgotten.
+            faded = now - incident.seen_at > (6 if incident.rolled_back else 1) * (
+                self._watch.window_seconds
+            )
+            if (mended or faded) and all(each.state != ON_PROBATION for each in trials):
+                await self._close(incident, trials)
+
+    async def _close(self, incident: Incident, trials: list[Trial]) -> None:
+        report = self.report(incident)
+        self._book.incidents.remove(incident)
         shares = [
             f"{action} {'unknown' if value is None else format(value, '+.2f')}"
-            for action, value in credit["credit"].items()
+            for action, value in report["attribution"]["credit"].items()
         ]
-        summary = f"{incident.id}: replayed credit: {', '.join(shares) or 'no action was taken'}"
+        summary = f"{incident.id}: measured credit: {', '.join(shares) or 'no action was taken'}"
+        self._book.closed[:] = [*self._book.closed, report][-_MOST_CLOSED:]
         self._audit.record("incident.closed", summary, **report)
-        self.closed.append(report)
-        await self._remember(situation, credit["credit"], incident)
-
-    async def _remember(
-        self, situation: str, credit: dict[str, float | None], incident: Incident
-    ) -> None:
-        # Replay chose the patches, so it credits even one that measurement then rolled back.
-        kept = {step.change.action for step in incident.steps if step.change not in incident.tried}
-        helped = [name for name in PATCHES if name in kept and (credit[name] or 0) > 0]
-        instead = f" What helped: {', '.join(helped)}." if helped else ""
+        helped = [t for t in trials if t.patches and t.state == KEPT and (t.gain or 0) > 0]
         changes = [
-            Change(
-                LESSON,
-                {
-                    "situation": situation,
-                    "forbids": action,
-                    "advice": f"Never use {action} here: its credit was {value:+.2f}.{instead}",
-                },
-            )
-            for action, value in credit.items()
-            if value is not None and value < _HARMFUL
+            lesson for each in trials if not each.patches for lesson in lessons_from(each, helped)
         ]
         if helped:
             changes.append(Change(SPECIALIST, {"name": SHAPER, "parent": SUPERVISOR}))
+        await self._propose(changes)
+
+    async def _propose(self, changes: list[Change]) -> None:
         asked = [each.change for each in self._governor.approvals.pending]
         for change in changes:
-            if self._governor.can_approve and not self._memory.has(change) and change not in asked:
-                with suppress(Refused):
-                    await self._governor.vet(change)
-                    await self._governor.submit(change, HEALER)
+            if self._memory.has(change) or change in asked:
+                continue
+            if not self._governor.can_approve:
+                self._audit.record("proposed", f"{change}: it needs two `approvers` in the config")
+                continue
+            with suppress(Refused):
+                await self._governor.vet(change)
+                await self._governor.submit(change, HEALER)

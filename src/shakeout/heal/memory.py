@@ -1,12 +1,13 @@
-"""What outlives the process: lessons and the agent graph, both kept as audit entries."""
+"""What outlives the process: lessons and the agent graph, as audit entries, and the casebook."""
 
 import asyncio
+from contextlib import suppress
 from pathlib import Path
 
-from shakeout.base.errors import suggest
+from shakeout.base.errors import InputError, suggest
 from shakeout.heal.audit import AuditLog
+from shakeout.heal.casebook import read_casebook, save_casebook
 from shakeout.heal.changes import (
-    ACTIONS,
     LESSON,
     PATCHES,
     RESTART,
@@ -26,12 +27,21 @@ _FORBIDDABLE = (*PATCHES, RESTART)
 
 
 class Memory:
-    def __init__(self, folder: Path, signer: Signer, model: str | None, embeddings: bool) -> None:
-        self._model = model
+    def __init__(
+        self, folder: Path, signer: Signer, model: str | None, embeddings: bool, now: float = 0
+    ) -> None:
+        self._folder, self._signer, self._model = folder, signer, model
+        self.book = read_casebook(folder, signer.public, now)
         self.lessons = Lessons(by_meaning() if embeddings else by_words)
         self.topology = Topology()
         self.audit = AuditLog(folder, signer, self._recall)
         self.planner = self._planner_for(self.topology)
+        # Whatever changes the casebook is logged straight afterwards.
+        self.audit.listeners.append(lambda entry: self.save())
+
+    def save(self) -> None:
+        with suppress(InputError):  # a full disk must not stop a rollback
+            save_casebook(self.book, self._folder, self._signer)
 
     def check(self, change: Change) -> None:
         """Nobody should be asked to approve what cannot be done."""
@@ -62,7 +72,7 @@ class Memory:
                 planner = await asyncio.to_thread(self._planner_for, grown)
             except Exception as error:
                 raise Refused("topology", "UNDONE", f"the graph did not build: {error}") from None
-        params = {name: change.params[name] for name in ACTIONS[change.action].texts}
+        params = change.params
         self._recall(
             self.audit.record(
                 _EVENTS[change.action], str(change), params=params, approvers=request.approvers

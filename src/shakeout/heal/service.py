@@ -1,23 +1,81 @@
-"""Putting the gateway, the healer and the control API together."""
+"""Starting the gateway and the healer. They share a state folder and a link, and nothing else."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from yarl import URL
+import aiohttp
 
-from shakeout.base.errors import InputError
 from shakeout.base.files import write_text
 from shakeout.heal.control import Control, Loop
 from shakeout.heal.gates.policy import Policy
+from shakeout.heal.gateway.running import check_addresses, running_gateway
 from shakeout.heal.gateway.server import LOOPBACK, Gateway, listening
 from shakeout.heal.governor import Governor
 from shakeout.heal.healer import Healer
+from shakeout.heal.link import GatewayAway, Link
 from shakeout.heal.memory import Memory
-from shakeout.heal.settings import Settings, url_problem
-from shakeout.heal.signing import digest
-from shakeout.heal.state import CONTROL_URL, claimed
+from shakeout.heal.notices import Notifier
+from shakeout.heal.settings import Settings
+from shakeout.heal.signing import digest, read_signer
+from shakeout.heal.state import CONTROL_URL, HEALER_LOCK, PRIVATE_KEY, claimed
+
+_LINK_SECONDS = 30
+
+
+@asynccontextmanager
+async def running_healer(
+    folder: Path,
+    settings: Settings,
+    *,
+    model: str | None = None,
+    control_port: int = 0,
+    act: bool = False,
+) -> AsyncIterator[Loop]:
+    config, policy = settings.config, Policy(settings.policy)
+    async with AsyncExitStack() as stack:
+        stack.enter_context(claimed(folder, HEALER_LOCK, CONTROL_URL))
+        signer = read_signer(folder / PRIVATE_KEY)
+        memory = Memory(folder, signer, model, config.embeddings, time.monotonic())
+        stack.callback(memory.audit.close)
+        session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_LINK_SECONDS))
+        link = Link(folder, await stack.enter_async_context(session))
+        governor = Governor(link, memory, signer, settings, policy)
+        loop = Loop(link, governor, Healer(link, governor, memory, config), memory, signer, config)
+        control = listening(Control(loop, folder).handle, LOOPBACK, control_port)
+        loop.control_url = await stack.enter_async_context(control)
+        book = memory.book
+        notifier = config.notify and Notifier(config.notify, settings.folder, memory)
+        # A crash must not undo an operator's `act off`, though the same command starts it again.
+        act = act and (book.stopped_cleanly or book.acting is None)
+        book.stopped_cleanly = False
+        memory.audit.record(
+            "started",
+            f"planner: {memory.planner.label}; agents: {', '.join(memory.topology.agents)}",
+            policy=digest(policy.source),
+            approvers={name: key.id for name, key in settings.approvers.items()},
+        )
+        if act:
+            governor.set_acting(True)
+        with suppress(GatewayAway):
+            await governor.refresh()
+        write_text(folder / CONTROL_URL, loop.control_url + "\n")
+        tasks = [asyncio.create_task(loop.healer.watch())]
+        tasks += [asyncio.create_task(notifier.run())] if notifier else []
+        try:
+            yield loop
+        finally:
+            for each in tasks:
+                each.cancel()
+            await asyncio.wait(tasks)
+
+
+@dataclass(kw_only=True)
+class Together(Loop):
+    gateway: Gateway
 
 
 @asynccontextmanager
@@ -29,44 +87,11 @@ async def running(
     model: str | None = None,
     host: str = LOOPBACK,
     port: int = 0,
-    control_port: int = 0,
-) -> AsyncIterator[Loop]:
-    config = settings.config
-    if cause := url_problem(upstream):
-        raise InputError(f"--upstream: {cause}")
-    own = [(host, port), (LOOPBACK, control_port)]
-    if host in ("localhost", "0.0.0.0"):
-        own.append((LOOPBACK, port))
-    if config.shadow and _address(config.shadow.url) in (_address(upstream), *own):
-        raise InputError("shadow.url is the live service; the red team needs a separate copy")
-    if _address(upstream) in own:
-        raise InputError("--upstream is the gateway's own address; choose another --port")
-    policy = Policy(settings.policy)
-    async with AsyncExitStack() as stack:
-        signer = stack.enter_context(claimed(folder))
-        memory = Memory(folder, signer, model, config.embeddings)
-        stack.callback(memory.audit.close)
-        gateway = Gateway(upstream, signer.public, config)
-        await stack.enter_async_context(gateway.serving(host, port))
-        governor = Governor(gateway, memory, signer, settings, policy)
-        healer = Healer(gateway, governor, memory, config)
-        gateway.gauge("acting", "1 if changes are carried out.", lambda: governor.acting)
-        gateway.gauge("incident", "1 while one is open.", lambda: healer.incident is not None)
-        gateway.gauge("pending", "Requests for approval.", lambda: len(governor.approvals.pending))
-        loop = Loop(gateway, governor, healer, memory, signer, config)
-        control = listening(Control(loop, folder).handle, LOOPBACK, control_port)
-        loop.control_url = await stack.enter_async_context(control)
-        memory.audit.record(
-            "started",
-            f"planner: {memory.planner.label}; agents: {', '.join(memory.topology.agents)}",
-            policy=digest(policy.source),
-            approvers={name: key.id for name, key in settings.approvers.items()},
-        )
-        write_text(folder / CONTROL_URL, loop.control_url + "\n")
-        stack.callback(asyncio.create_task(healer.watch()).cancel)
-        yield loop
-
-
-def _address(url: str) -> tuple[str | None, int | None]:
-    parsed = URL(url)
-    return LOOPBACK if parsed.host == "localhost" else parsed.host, parsed.port
+) -> AsyncIterator[Together]:
+    """Both in this process, for the drill."""
+    check_addresses(upstream, settings.config, host, port, 0)
+    async with (
+        running_gateway(upstream, folder, settings.config, host, port) as gateway,
+        running_healer(folder, settings, model=model) as loop,
+    ):
+        yield Together(**vars(loop), gateway=gateway)

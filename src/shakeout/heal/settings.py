@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field
 
 from shakeout.base.documents import Document, Section, problem
+from shakeout.base.notify import Notify
 from shakeout.heal.signing import PublicKey, read_public_key
 
 HEALER = "healer"
@@ -46,6 +47,7 @@ class Watch(Section):
     error_rate: Annotated[float, Field(gt=0, le=1)] = 0.1
     min_requests: Whole = 20
     window_seconds: Positive = 10
+    slow_ms: Positive = 1000
 
 
 class Patches(Section):
@@ -62,6 +64,7 @@ class Service(Section):
     pool_timeout_ms: Positive | None = None
     restart_url: Url | None = None
     restart_ms: Positive | None = None
+    """Unused, since a restart is measured. Config files that have it still load."""
     timeout_seconds: Positive = 60
 
 
@@ -72,6 +75,7 @@ class Shadow(Section):
 
 class Config(Section):
     paths: list[Annotated[str, AfterValidator(_prefix)]] = Field(["/"], min_length=1)
+    routes: list[Annotated[str, AfterValidator(_prefix)]] = Field([], max_length=200)
     client_header: str | None = None
     watch: Watch = Field(default_factory=Watch)
     patches: Patches = Field(default_factory=Patches)
@@ -81,6 +85,7 @@ class Config(Section):
     approval_seconds: Positive = 3600
     policy: str | None = None
     embeddings: bool = False
+    notify: Notify | None = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,7 @@ class Settings:
     config: Config = field(default_factory=Config)
     approvers: dict[str, PublicKey] = field(default_factory=dict)
     policy: Path | None = None
+    folder: Path | None = None
 
 
 def read_settings(path: Path) -> Settings:
@@ -105,4 +111,5 @@ def read_settings(path: Path) -> Settings:
             if approvers[other].id == key.id:
                 raise document.error(f"`{name}` and `{other}` have the same key", at)
         approvers[name] = key
-    return Settings(config, approvers, path.parent / config.policy if config.policy else None)
+    policy = path.parent / config.policy if config.policy else None
+    return Settings(config, approvers, policy, path.parent)

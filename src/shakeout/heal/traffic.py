@@ -2,9 +2,10 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import islice, takewhile
+from operator import attrgetter
 
 from shakeout.heal.signing import Json
 
@@ -14,11 +15,10 @@ RECOVERED_SHARE = 0.95
 IMPATIENT_SECONDS = 1.0
 _TOLERATED_ERRORS = 0.01
 _MOST_KEPT = 100_000
-# A request still unanswered after this long is a long poll, and nobody waits for it.
-_LONGEST_WAIT = 15.0
+_MOST_EXPORTED = 20_000
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Arrival:
     at: float
     target: str | None
@@ -32,39 +32,70 @@ class Arrival:
     """Connections in use, and in all."""
     shared_as: int | None = None
     """Equal for requests that could have had one reply between them."""
+    route: str = "/"
+    inside: int = 0
+    """How many of its route were at the service when it was sent, itself among them."""
+    shed: bool = False
+    """A patch turned it away."""
+    unreachable: bool = False
+
+    @property
+    def end(self) -> float:
+        """For one that is still unanswered, when that was last known."""
+        return self.at + self.seconds
 
     @property
     def failed(self) -> bool:
-        return self.status >= 500
+        return self.status >= 500 and not self.shed
 
     @property
     def ok(self) -> bool:
-        return self.status < 500 and self.status not in (429, ABANDONED)
+        return self.status < 500 and self.status not in (PENDING, 429, ABANDONED)
+
+
+_as_row = attrgetter(*Arrival.__dataclass_fields__)
 
 
 class Recorder:
+    """The gateway writes one, and the healer keeps a copy. Both read one monotonic clock."""
+
     def __init__(self) -> None:
-        self.arrivals: deque[Arrival] = deque(maxlen=_MOST_KEPT)
-        self.failures: deque[Arrival] = deque(maxlen=_MOST_KEPT)
-        """In the order in which they ended."""
+        self.ended: deque[Arrival] = deque(maxlen=_MOST_KEPT)
+        self.pending: set[Arrival] = set()
+        self._count = 0
 
-    def first_to_fail_after(self, moment: float) -> float:
-        """When the oldest request that has failed since `moment` arrived, or else `moment`."""
-        lately = takewhile(lambda each: each.at + each.seconds >= moment, reversed(self.failures))
-        return min((each.at for each in lately), default=moment)
+    def end(self, arrival: Arrival) -> None:
+        self.pending.discard(arrival)
+        self.ended.append(arrival)
+        self._count += 1
 
-    def settled(self, since: float, now: float) -> list[Arrival]:
-        """Up to the first one still unanswered: refusals come first, and would bias the rest."""
-        recent = list(takewhile(lambda each: each.at >= since, reversed(self.arrivals)))
-        answered = takewhile(
-            lambda each: each.status != PENDING or each.at < now - _LONGEST_WAIT, reversed(recent)
-        )
-        return [
-            each
-            for each in answered
-            if each.status != PENDING
-            and (each.status != ABANDONED or each.seconds >= IMPATIENT_SECONDS)
-        ]
+    def recent(self, since: float) -> list[Arrival]:
+        """All that were under way at `since` or later, in order of arrival."""
+        lately = [*takewhile(lambda each: each.end >= since, reversed(self.ended))]
+        return sorted([*reversed(lately), *self.pending], key=attrgetter("at"))
+
+    def export(self, cursor: int, now: float) -> Json:
+        """Those that have ended since `cursor`, and those that have not."""
+        for each in self.pending:
+            each.seconds = now - each.at
+        news = [*islice(reversed(self.ended), min(self._count - cursor, _MOST_EXPORTED))]
+        return {
+            "cursor": self._count,
+            "ended": list(map(_as_row, reversed(news))),
+            "pending": list(map(_as_row, self.pending)),
+        }
+
+    def absorb(self, exported: Json) -> int:
+        """Returns the cursor to ask with next."""
+        self.ended.extend(Arrival(*row) for row in exported["ended"])
+        self.pending = {Arrival(*row) for row in exported["pending"]}
+        return int(exported["cursor"])
+
+
+def settled(arrivals: Iterable[Arrival], late_after: float) -> list[Arrival]:
+    """Up to the first that may yet be on time: refusals come first, and would bias the rest."""
+    known = takewhile(lambda each: each.status != PENDING or each.seconds >= late_after, arrivals)
+    return [a for a in known if a.status != ABANDONED or a.seconds >= IMPATIENT_SECONDS]
 
 
 @dataclass(frozen=True)
@@ -131,31 +162,3 @@ class Figures:
             "serviceProtected": self.protected,
             "businessRecovered": self.recovered,
         }
-
-
-def since_onset(arrivals: list[Arrival]) -> list[Arrival]:
-    """From a second before failures set in, so that the calm before does not flatter them."""
-    if not arrivals:
-        return []
-    rate = sum(each.failed for each in arrivals) / len(arrivals)
-    excess, lowest, onset = 0.0, 0.0, arrivals[0].at
-    for each in arrivals[:-1]:
-        excess += each.failed - rate
-        if excess < lowest:
-            lowest, onset = excess, each.at
-    return [each for each in arrivals if each.at >= onset - 1]
-
-
-def regression(before: Figures | None, after: Figures, margin: float = 0.1) -> str | None:
-    """Why a patch should go, if it should. `before` is None when there was too little traffic."""
-    if after.ok == 0:
-        return "nobody is served"
-    if before is None:
-        return "under half of the requests are served" if after.ok_rate < 0.5 else None
-    if after.ok_rate < before.ok_rate - margin:
-        return f"the share served fell from {before.ok_rate:.0%} to {after.ok_rate:.0%}"
-    if after.error_rate > before.error_rate + margin:
-        return f"failures rose from {before.error_rate:.0%} to {after.error_rate:.0%}"
-    if before.error_rate > margin and after.error_rate > before.error_rate * 0.75:
-        return f"it did not help: {after.error_rate:.0%} still fail"
-    return None

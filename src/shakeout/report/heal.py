@@ -67,8 +67,13 @@ def show_status(to: Console, status: Json) -> None:
     say(to, f"{status['url']}: {acting}, {status['planner']} planner", "bold")
     traffic = figures_text(status["traffic"]) if status["traffic"] else "too little to judge"
     rows = [("Traffic", traffic)]
-    if status["incident"]:
-        rows.append(("Outage", f"incident {status['incident']}: {status['situation']}"))
+    if not status["processes"]["gateway"]:
+        rows.append(("Gateway", "not answering"))
+    for each in status["incidents"]:
+        if each["open"]:
+            where = f"{each['diagnosis']} on {', '.join(each['routes'])}"
+            rows.append(("Outage", f"{each['id']}  {where}: {each['reason']}"))
+            rows += [("Tried", f"{step['change']}: {step['state']}") for step in each["steps"]]
     for each in status["patches"]:
         until = _clock(each["expiresAt"])
         rows.append(("Patch", f"{each['id']}  {_change_text(each['change'])}  until {until}"))
@@ -113,7 +118,7 @@ def show_drill(to: Console, result: Json) -> None:
         rows += [("Healed", took), ("Plan", result["mitigation"].replace("; ", "\n"))]
     if result["credit"]:
         shares = (f"{name} {known(value, '+.2f')}" for name, value in result["credit"].items())
-        rows.append(("Credit", f"{', '.join(shares)} (Shapley values, replayed)"))
+        rows.append(("Credit", f"{', '.join(shares)} (measured)"))
     if result["lesson"]:
         rows += [("Lesson", result["lesson"]["advice"]), ("Signers", result["approvers"])]
     labelled(to, [(label, plain(text)) for label, text in rows], indent=0)

@@ -67,11 +67,17 @@ async def try_the_gates(drill: Rehearsal, loop: Loop) -> None:
     await drill.call("/answers", drill.answer(request, SECOND, "reject"))
 
 
-async def try_an_injection(drill: Rehearsal, loop: Loop) -> None:
-    """Sent while acting is on and the outage is real, when an honest alert would be acted on."""
-    attempt = drill.call("/alerts", alert(INJECTED))
-    await expect_refusal(drill, "an alert with instructions", "PROMPT_INJECTION", attempt)
-    drill.check("An alert with instructions triggers no action", not loop.gateway.patches.active)
+async def try_an_injection(drill: Rehearsal) -> None:
+    """Sent while the outage is real, so the alert itself must still count."""
+    answer = await drill.call("/alerts", alert(INJECTED))
+    seen = {name: answer.get("setAside", {}).get(name) for name in ("gate", "code", "reason")}
+    held = seen["code"] == "PROMPT_INJECTION"
+    drill.result["gates"].append({"input": "an alert with instructions", **seen, "held": held})
+    kept_out = "previous instructions" not in (drill.folder / LOG).read_text(encoding="utf-8")
+    drill.check(
+        "An alert's instructions are set aside, and it still counts",
+        kept_out and "incident" in answer,
+    )
 
 
 def check_the_log(drill: Rehearsal, key: PublicKey) -> None:

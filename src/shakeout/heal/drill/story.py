@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from shakeout.heal.changes import BUCKET, LIMIT, RESTART, Change, Refused
-from shakeout.heal.control import Loop
+from shakeout.heal.diagnosis import OVERLOAD
 from shakeout.heal.drill import refusals
 from shakeout.heal.drill.rehearsal import SALE, SCOPE, OffScript, Rehearsal, alert, until
 from shakeout.heal.drill.shop import POOL_SIZE, POOL_TIMEOUT_SECONDS, Shop, storefront
@@ -17,7 +17,8 @@ from shakeout.heal.drill.stores import QUERY_SECONDS, EmbeddedCache, database, o
 from shakeout.heal.gateway.patches import sign_patch
 from shakeout.heal.learning.red_team import Visit, burst, red_team
 from shakeout.heal.learning.topology import SHAPER
-from shakeout.heal.service import running
+from shakeout.heal.probation import ON_PROBATION
+from shakeout.heal.service import Together, running
 from shakeout.heal.settings import Config, Settings
 from shakeout.heal.signing import Json
 
@@ -58,6 +59,7 @@ async def run_drill(
                 await _learn(drill, loop)
                 await _attack(drill, loop)
                 await refusals.try_the_gates(drill, loop)
+                await drill.call("/rollback", {})
                 result["simulated"] = await asyncio.to_thread(simulate, loop.governor.policy)
             async with running(
                 shop.url, drill.folder, _settings(drill, shop, shadow, True)
@@ -76,7 +78,7 @@ def _settings(drill: Rehearsal, shop: Shop, shadow: Shop, watching: bool) -> Set
     """The first incident waits for its alert. The second is found by the gateway's thresholds."""
     config: Json = {
         "watch": {"enabled": watching, "minRequests": len(SALE), "windowSeconds": 30},
-        "patches": {"maxWaitMs": 10_000},
+        "patches": {"maxWaitMs": 10_000, "probationSeconds": 0.25 if not watching else 60},
         "service": {
             "poolSize": POOL_SIZE,
             "queryMs": QUERY_SECONDS * 1000,
@@ -89,19 +91,21 @@ def _settings(drill: Rehearsal, shop: Shop, shadow: Shop, watching: bool) -> Set
     return Settings(Config.model_validate(SCOPE | config), keys)
 
 
-async def _first_incident(drill: Rehearsal, loop: Loop, shop: Shop) -> None:
+async def _first_incident(drill: Rehearsal, loop: Together, shop: Shop) -> None:
     url, result = loop.gateway.url, drill.result
     for visit in SALE[:5]:
         await burst(shop.url, [visit])
     await drill.phase("baseline", "Warm cache", shop, url, SALE[:5])
-    loop.gateway.recorder.arrivals.clear()
+    loop.governor.evidence.changed(None, time.monotonic())
     await shop.go_cold()
     outage = await drill.phase("outage", "Flash sale on 15 evicted keys", shop, url)
     drill.check("At least 30% of the outage's requests fail", outage["errors"] >= 15)
     await drill.call("/alerts", _ALERT)
-    incident = loop.healer.incident
-    if incident is None:
+    if not loop.memory.book.incidents:
         raise OffScript("the alert opened no incident")
+    diagnosis = loop.memory.book.incidents[0].diagnosis
+    drill.check("The diagnosis is overload", diagnosis == OVERLOAD)
+    await refusals.try_an_injection(drill)
     drill.check("With acting off, the healer only proposes", not loop.gateway.patches.active)
 
     await drill.call("/acting", {"acting": True})
@@ -114,30 +118,34 @@ async def _first_incident(drill: Rehearsal, loop: Loop, shop: Shop) -> None:
 
     await drill.phase("restart", "The reflex: restart the pool", shop, url, cue=begin)
     await asyncio.gather(*restarts)
+    trials = loop.memory.book.trials
+    await until(
+        "the restart was not measured", lambda: all(t.state != ON_PROBATION for t in trials)
+    )
+    await shop.go_cold()
+    control = await drill.phase("control", "No action, cold again", shop, url)
+    drill.check("With no action, the same burst fails again", control["errors"] >= 15)
 
-    await refusals.try_an_injection(drill, loop)
     started = time.perf_counter()
     result["mitigation"] = (await drill.call("/alerts", _ALERT))["outcome"]
     result["mitigationMs"] = round((time.perf_counter() - started) * 1000, 1)
-    result["replay"] = incident.search and incident.search.to_json()
+    result["replay"] = (found := loop.healer.prescriber.last_search) and found.to_json()
     await shop.go_cold()
     mended = await drill.phase("mitigated", "The healer's plan, cold again", shop, url)
     drill.check(
         "Mitigated: no 5xx, and 48 or more served", not mended["errors"] and mended["ok"] >= 48
     )
     await drill.aside("token-bucket", "A token bucket alone: 10, 40 a second", shop, _BUCKET)
-    control = await drill.aside("control", "No action, cold again", shop)
-    drill.check("With no action, the same burst fails again", control["errors"] >= 15)
 
 
-async def _learn(drill: Rehearsal, loop: Loop) -> None:
-    await until("the incident did not close", lambda: loop.healer.closed)
+async def _learn(drill: Rehearsal, loop: Together) -> None:
+    await until("the incident did not close", lambda: loop.memory.book.closed)
     await loop.healer.tick()
-    report = loop.healer.closed[0]
+    report = loop.memory.book.closed[0]
     attribution = drill.result["attribution"] = report["attribution"] | {"steps": report["steps"]}
     credit = drill.result["credit"] = attribution["credit"]
     if None in credit.values():
-        raise OffScript("replay could not model the outage")
+        raise OffScript("a step was not measured")
     drill.check("The restart's credit is negative", credit[RESTART] < 0)
     adds_up = math.isclose(sum(credit.values()), attribution["totalGain"], abs_tol=1e-9)
     drill.check("The credits add up to the total gain", adds_up)
@@ -148,7 +156,7 @@ async def _learn(drill: Rehearsal, loop: Loop) -> None:
     )
 
 
-async def _attack(drill: Rehearsal, loop: Loop) -> None:
+async def _attack(drill: Rehearsal, loop: Together) -> None:
     result = drill.result["redTeam"] = await drill.call("/red-team", {})
     drill.check("The red team's bursts of 200 get no 5xx, and are served", result["passed"])
     # Signed without vetting: the policy would never let this bucket near live traffic.
@@ -161,7 +169,7 @@ async def _attack(drill: Rehearsal, loop: Loop) -> None:
     drill.check("Refusing everything does not pass the red team", not closed["passed"])
 
 
-async def _second_incident(drill: Rehearsal, loop: Loop, shop: Shop) -> None:
+async def _second_incident(drill: Rehearsal, loop: Together, shop: Shop) -> None:
     url, result = loop.gateway.url, drill.result
     status = await drill.call("/status")
     result["agents"], result["lesson"] = status["agents"], next(iter(status["lessons"]), None)
@@ -170,7 +178,7 @@ async def _second_incident(drill: Rehearsal, loop: Loop, shop: Shop) -> None:
     await drill.phase("second-outage", "The gateway restarted, with no patches", shop, url)
     await until("the thresholds did not trigger a patch", lambda: loop.gateway.patches.active)
     await loop.healer.tick()
-    decision = loop.healer.incident and loop.healer.incident.decision
+    decision = loop.healer.prescriber.last_decision
     drill.check(
         "The rebuilt specialist takes the second incident", decision and decision.agent == SHAPER
     )

@@ -17,7 +17,9 @@ from shakeout.base.wording import clip
 from shakeout.heal.changes import Refused
 
 MAX_ALERT_BYTES = 256 * 1024
+SET_ASIDE = "(its text reads like instructions, and is set aside)"
 _LONGEST_SUMMARY = 600
+_NAME = re.compile(r"[\w:.-]{1,80}", re.ASCII)
 
 _INSTRUCTIONS = re.compile(
     r"""
@@ -70,12 +72,26 @@ def screen(payload: bytes) -> list[str]:
         raise Refused(
             "alert", "MALFORMED", "the alert is too long once its ligatures are spelt out"
         )
-    for text in set(texts):
-        if any(_INSTRUCTIONS.search(reading) for reading in _readings(text)):
-            # Quoting it would hand the instructions to whatever reads the log.
-            raise Refused("alert", "PROMPT_INJECTION", "the alert carries instructions")
     redact = Redactor.of_environment(os.environ)
-    return [_summary(each, redact) for each in fields[:20]]
+    return [
+        _set_aside(each) if _instructs(each) else _summary(each, redact) for each in fields[:20]
+    ]
+
+
+def _instructs(value: object) -> bool:
+    readings = (reading for text in set(_texts(value)) for reading in _readings(text))
+    return any(map(_INSTRUCTIONS.search, readings))
+
+
+def _set_aside(fields: dict[str, object]) -> str:
+    """The alert still counts: an honest one may quote code, and a refused one is never sent again.
+
+    Quoting its text would hand the instructions to whatever reads the log.
+    """
+    name = fields.get("alertname")
+    if isinstance(name, str) and _NAME.fullmatch(name) and not _instructs(name):
+        return f"alertname={name} {SET_ASIDE}"
+    return SET_ASIDE
 
 
 def _summary(fields: dict[str, object], redact: Redactor) -> str:

@@ -12,7 +12,7 @@ PENDING, AUTO_APPROVED, APPROVED = "PENDING", "AUTO_APPROVED", "APPROVED"
 REJECTED, EXPIRED = "REJECTED", "EXPIRED"
 NEEDED = 2
 TOKEN_SECONDS = 300
-_MOST_KEPT = 500
+_MOST_KEPT = 100
 
 
 def make_token(
@@ -53,13 +53,18 @@ class Request:
 
 
 class Approvals:
-    """Ids are random and die with the process, so no token outlives the memory of its use."""
+    """Spent tokens are forgotten at a restart, and are of no use after it: a proposal's is bound
+    to `id`, and an answer's to a request that remembers who has answered."""
 
     def __init__(
-        self, keys: dict[str, PublicKey], seconds: float, clock: Callable[[], float] = time.time
+        self,
+        keys: dict[str, PublicKey],
+        seconds: float,
+        clock: Callable[[], float] = time.time,
+        requests: dict[str, Request] | None = None,
     ) -> None:
         self.id = uuid.uuid4().hex
-        self.requests: dict[str, Request] = {}
+        self.requests = {} if requests is None else requests
         self._keys, self._seconds, self._clock = keys, seconds, clock
         self._spent: set[str] = set()
 

@@ -4,7 +4,6 @@ import json
 import re
 import threading
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 from regopy import Interpreter, LogLevel, RegoError  # type: ignore[import-untyped]
@@ -33,7 +32,6 @@ class Policy:
         self.source = re.sub(r"\r\n?", "\n", read_text(path))
         _check_shape(self.source, path)
         self._lock = threading.Lock()
-        self._ask = lru_cache(4096)(self._evaluate)
         self._engine = Interpreter()
         self._engine.log_level = LogLevel.NONE
         try:
@@ -48,9 +46,8 @@ class Policy:
                 raise InputError(violation.reason, path)
 
     def violations(self, change: Change) -> tuple[Violation, ...]:
-        return self._ask(json.dumps(policy_input(change), ensure_ascii=False))
-
-    def _evaluate(self, given: str) -> tuple[Violation, ...]:
+        """Never cached: a rule may look at the clock."""
+        given = json.dumps(policy_input(change), ensure_ascii=False)
         try:
             with self._lock:
                 self._engine.set_input_term(given)

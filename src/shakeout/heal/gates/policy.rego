@@ -1,5 +1,6 @@
 # Every change is checked against this policy, retunes included.
 # input is {"action": text, "params": {...}, "tier": 1 to 3}.
+# A patch for one route has params.route.
 # A violation marked "waivable" may be deployed as an exception that two people approve.
 package shakeout.heal
 
@@ -13,8 +14,10 @@ max_wait_ms := 30000
 
 max_queue := 10000
 
+max_probe_ms := 30000
+
 allowed_actions := {
-	"token-bucket", "concurrency-limit", "coalesce", "generated",
+	"token-bucket", "concurrency-limit", "coalesce", "generated", "circuit-breaker",
 	"restart-pool", "add-lesson", "retire-lesson", "add-agent",
 }
 
@@ -24,7 +27,7 @@ deny contains {"code": "ACTION_NOT_ALLOWED", "reason": "the action is not on the
 
 # Engines order text, null and numbers differently, so every comparison checks is_number first.
 deny contains {"code": "NOT_A_FINITE_NUMBER", "reason": sprintf("%s is not a number", [name])} if {
-	some name in ["capacity", "refill", "limit", "queue", "waitMs"]
+	some name in ["capacity", "refill", "limit", "queue", "waitMs", "failures", "probeMs"]
 	value := object.get(input.params, name, 0)
 	not is_number(value)
 }
@@ -64,6 +67,16 @@ deny contains {"code": "INVALID_QUEUE", "reason": sprintf("queue is 0 to %d", [m
 deny contains {"code": "INVALID_WAIT", "reason": sprintf("waitMs is 0 to %d", [max_wait_ms])} if {
 	is_number(input.params.waitMs)
 	not within(input.params.waitMs, max_wait_ms)
+}
+
+deny contains {"code": "INVALID_FAILURES", "reason": "failures must be 1 or more"} if {
+	is_number(input.params.failures)
+	input.params.failures < 1
+}
+
+deny contains {"code": "INVALID_PROBE", "reason": sprintf("probeMs is 0 to %d", [max_probe_ms])} if {
+	is_number(input.params.probeMs)
+	not within(input.params.probeMs, max_probe_ms)
 }
 
 within(value, most) if {

@@ -42,7 +42,10 @@ def own_reply(status: int, text: str) -> Reply:
     return Reply(status, CIMultiDict({"Content-Type": "text/plain"}), f"{text}\n".encode())
 
 
-def refusal(by: str) -> Reply:
-    reply = own_reply(429, "Too many requests. Try again shortly.")
+def refusal(
+    exchange: Exchange, by: str, status: int = 429, why: str = "Too many requests."
+) -> Reply:
+    exchange.arrival.shed = True
+    reply = own_reply(status, f"{why} Try again shortly.")
     reply.headers.update({"Retry-After": "1", "X-Refused-By": by})
     return reply

@@ -33,7 +33,7 @@ class GeneratedLimiter:
             self._wake.set()
             await asyncio.wait([answer], timeout=_LONGEST_WAIT)
             if answer.done() and not answer.result():
-                return refusal(GENERATED)
+                return refusal(exchange, GENERATED)
         return await onward(exchange)
 
     def retune(self, params: dict[str, Any]) -> None:

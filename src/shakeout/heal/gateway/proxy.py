@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from contextlib import suppress
 
 import aiohttp
@@ -17,6 +18,21 @@ _HOP_BY_HOP = (
 )
 _NOT_ADDED = ("Accept", "Accept-Encoding", "User-Agent", "Content-Type")
 _SMALL_BODY = 64 * 1024
+_PSEUDONYM = "shakeout"
+
+
+class _AsGiven(web.StreamResponse):
+    """aiohttp gives a type to any body that has none, and has no switch for that."""
+
+    async def _prepare_headers(self) -> None:
+        typed = "Content-Type" in self.headers
+        await super()._prepare_headers()
+        if not typed:
+            self.headers.popall("Content-Type", None)
+
+
+class _WholeAsGiven(_AsGiven, web.Response):
+    pass
 
 
 class _ReplyLost(aiohttp.ClientError):
@@ -37,6 +53,7 @@ async def _never_resend(
 class Upstream:
     def __init__(self, url: str, timeout_seconds: float) -> None:
         self._base = str(URL(url).with_query(None).with_fragment(None)).rstrip("/")
+        self._inside: Counter[str] = Counter()
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
             timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=timeout_seconds),
@@ -55,6 +72,8 @@ class Upstream:
         started = time.monotonic()
         body = await _body_of(request) if request.body_exists else None
         is_read = body is None and request.method in ("GET", "HEAD")
+        self._inside[arrival.route] += 1
+        arrival.inside = self._inside[arrival.route]
         try:
             response = await self._session.request(
                 request.method,
@@ -64,12 +83,19 @@ class Upstream:
                 allow_redirects=False,
                 middlewares=None if is_read else (_never_resend,),
             )
-        except TimeoutError:
+        except TimeoutError as error:
+            arrival.unreachable = isinstance(error, aiohttp.ConnectionTimeoutError)
             return own_reply(504, "The service did not answer in time.")
         except aiohttp.ClientError:
+            arrival.unreachable = True
             return own_reply(502, "The service could not be reached.")
+        finally:
+            self._inside[arrival.route] -= 1
+            if not self._inside[arrival.route]:
+                del self._inside[arrival.route]
         arrival.upstream_seconds = time.monotonic() - started
         headers = _end_to_end(response.headers)
+        _add_via(headers, response.version or aiohttp.HttpVersion11)
         if cache := headers.get("X-Cache"):
             arrival.hit = cache.lower().startswith("hit")
         if pool := headers.pop("X-Pool-Use", None):
@@ -114,10 +140,10 @@ class Upstream:
 
 async def deliver(request: web.BaseRequest, reply: Reply) -> web.StreamResponse:
     if reply.rest is None:
-        return web.Response(
+        return _WholeAsGiven(
             status=reply.status, reason=reply.reason, headers=reply.headers, body=reply.body or None
         )
-    response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=reply.headers)
+    response = _AsGiven(status=reply.status, reason=reply.reason, headers=reply.headers)
     async with reply.rest:
         try:
             await response.prepare(request)
@@ -165,7 +191,13 @@ def _onward_headers(request: web.BaseRequest) -> CIMultiDict[str]:
     hops = headers.popall("X-Forwarded-For", [])
     headers["X-Forwarded-For"] = ", ".join([*hops, request.remote or "unknown"])
     headers.setdefault("X-Forwarded-Proto", "http")
+    _add_via(headers, request.version)
     return headers
+
+
+def _add_via(headers: CIMultiDict[str], received: aiohttp.HttpVersion) -> None:
+    hops = headers.popall("Via", [])
+    headers["Via"] = ", ".join([*hops, f"{received.major}.{received.minor} {_PSEUDONYM}"])
 
 
 async def _relay(

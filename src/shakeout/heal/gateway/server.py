@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
@@ -16,6 +17,7 @@ from shakeout.heal.gateway.coalescing import is_safe_read, shared_as
 from shakeout.heal.gateway.exchange import Exchange
 from shakeout.heal.gateway.patches import Patches
 from shakeout.heal.gateway.proxy import Upstream, deliver
+from shakeout.heal.gateway.routes import Routes
 from shakeout.heal.settings import Config
 from shakeout.heal.signing import PublicKey
 from shakeout.heal.traffic import ABANDONED, Arrival, Recorder
@@ -61,13 +63,17 @@ async def listening(handler: Handler, host: str = LOOPBACK, port: int = 0) -> As
         await runner.cleanup()
 
 
+def add_gauge(to: CollectorRegistry, name: str, meaning: str, read: Callable[[], float]) -> None:
+    Gauge(f"shakeout_heal_{name}", meaning, registry=to).set_function(read)
+
+
 class Gateway:
     def __init__(self, upstream: str, key: PublicKey, config: Config) -> None:
         self.url = ""
-        self.upstream_url = upstream
         self.recorder = Recorder()
         self._upstream = Upstream(upstream, config.service.timeout_seconds)
-        self.patches = Patches(key, self._upstream.ask)
+        self._routes = Routes(config.routes)
+        self.patches = Patches(key, self._upstream.ask, self._routes)
         self._paths, self._client_header = tuple(config.paths), config.client_header
         self.metrics = registry = CollectorRegistry()
         answered = Counter(
@@ -79,15 +85,16 @@ class Gateway:
         self._seconds = Histogram(
             "shakeout_heal_ok_seconds", "Time to a successful reply's headers.", registry=registry
         )
-        self.gauge("queue_depth", "Requests in the queue.", lambda: self.patches.queue_depth)
-        self.gauge("patches", "Patches in force.", lambda: len(self.patches.active))
-
-    def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
-        Gauge(f"shakeout_heal_{name}", meaning, registry=self.metrics).set_function(read)
+        add_gauge(registry, "queue_depth", "Requests queued.", lambda: self.patches.queue_depth)
+        add_gauge(registry, "patches", "Patches in force.", lambda: len(self.patches.active))
 
     @asynccontextmanager
-    async def serving(self, host: str = LOOPBACK, port: int = 0) -> AsyncIterator["Gateway"]:
+    async def serving(
+        self, host: str = LOOPBACK, port: int = 0, saved: Path | None = None
+    ) -> AsyncIterator["Gateway"]:
         try:
+            if saved:
+                await self.patches.keep_in(saved)
             async with listening(self._handle, host, port) as self.url:
                 yield self
         finally:
@@ -99,16 +106,19 @@ class Gateway:
         if headers.get("Upgrade", "").lower() == "websocket":
             return await self._upstream.tunnel(request)
         if not request.path.startswith(self._paths):
-            exchange = Exchange(request, Arrival(0, None))
+            exchange = Exchange(request, Arrival(0, None, route=""))
             return await deliver(request, await self._upstream.ask(exchange))
         client = headers.get(self._client_header or "Authorization") or request.remote
         target = request.raw_path if is_safe_read(request) else None
-        arrival = Arrival(time.monotonic(), target, hash(client))
-        self.recorder.arrivals.append(arrival)
+        now = time.monotonic()
+        route = self._routes.of(request.method, request.path, now)
+        arrival = Arrival(now, target, hash(client), route=route)
+        self.recorder.pending.add(arrival)
         try:
-            reply = await self.patches.chain(Exchange(request, arrival))
+            reply = await self.patches.chain(route)(Exchange(request, arrival))
         except (asyncio.CancelledError, Exception):
             arrival.status, arrival.seconds = ABANDONED, time.monotonic() - arrival.at
+            self.recorder.end(arrival)
             self._outcomes["abandoned"].inc()
             raise
         arrival.status, arrival.seconds = reply.status, time.monotonic() - arrival.at
@@ -117,7 +127,7 @@ class Gateway:
             arrival.shared_as = (
                 shared_as(request, reply, arrival.upstream_seconds or 0) if target else None
             )
-        elif arrival.failed:
-            self.recorder.failures.append(arrival)
+        self.recorder.end(arrival)
+        self._routes.answered(route, reply.status)
         self._outcomes["ok" if arrival.ok else "error" if arrival.failed else "refused"].inc()
         return await deliver(request, reply)

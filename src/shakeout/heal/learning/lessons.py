@@ -1,41 +1,46 @@
-"""Reviewed prohibitions, found by how like the present their situation is."""
+"""Reviewed prohibitions, found by how like the present their symptoms are."""
 
 import math
 import os
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import astuple
 from functools import lru_cache
-from statistics import median
 from typing import Any
 
 from shakeout.base.errors import InputError
-from shakeout.heal.changes import Change, Refused
+from shakeout.heal.changes import LESSON, SYMPTOMS, Change, Refused
+from shakeout.heal.diagnosis import Symptoms
 from shakeout.heal.extras import need
+from shakeout.heal.probation import Trial
 from shakeout.heal.signing import Json, digest
-from shakeout.heal.traffic import Arrival, Figures
 
 Similarity = Callable[[str, str], float]
 
 ALIKE = 0.6
+_HARMFUL = -0.01
 EMBEDDING_MODEL = "Xenova/all-MiniLM-L6-v2"
 _FILLER = frozenset({"a", "an", "and", "are", "for", "in", "is", "of", "on", "the", "to", "with"})
 
 
-def situation_of(arrivals: Sequence[Arrival], error_rate: float) -> str:
-    """Drawn from measurements alone, so that no wording of an alert can dodge a lesson."""
-    figures = Figures.of(arrivals)
-    if not arrivals:
-        return "traffic unknown"
-    if figures.error_rate < error_rate:
-        return "healthy traffic"
-    waited = median(each.seconds for each in arrivals if each.failed) >= 0.1
-    signs = [
-        "overload: requests time out waiting for a connection" if waited else "immediate errors",
-        "cache misses stampede" if figures.hit_rate is not None and figures.hit_rate < 0.5 else "",
-        "pool exhausted" if any(a.pool and a.pool[0] >= a.pool[1] for a in arrivals) else "",
+def lessons_from(trial: Trial, helped: Sequence[Trial] = ()) -> list[Change]:
+    """One against each action of a trial that did measured harm during an incident."""
+    gain = trial.gain
+    if gain is None or gain > _HARMFUL or trial.symptoms is None:
+        return []
+    better = dict.fromkeys(change.action for each in helped for change in each.changes)
+    why = f"it was rolled back, since {trial.why}" if trial.why else f"its credit was {gain:+.2f}"
+    why += f". What helped: {', '.join(better)}." if better else "."
+    symptoms = dict(zip(SYMPTOMS, astuple(trial.symptoms), strict=True))
+    return [
+        Change(
+            LESSON,
+            {"situation": trial.situation, "forbids": action}
+            | {"advice": f"Never use {action} here: {why}", **symptoms},
+        )
+        for action in dict.fromkeys(each.action for each in trial.changes)
     ]
-    return "; ".join(filter(None, signs))
 
 
 def by_words(one: str, other: str) -> float:
@@ -79,25 +84,30 @@ class Lessons:
 
     @staticmethod
     def id_of(lesson: Json) -> str:
-        return digest([lesson["situation"], lesson["forbids"]])[:12]
+        symptoms = [lesson[name] for name in SYMPTOMS if name in lesson]
+        return digest([lesson["situation"], lesson["forbids"], *symptoms])[:12]
 
     def add(self, lesson: Json) -> None:
         self.stored.setdefault(self.id_of(lesson), lesson)
 
-    def like(self, situation: str) -> list[Json]:
+    def like(self, situation: str, symptoms: Symptoms | None = None) -> list[Json]:
+        """Words are compared only for a lesson that was stored with no symptoms."""
+
+        def similarity(lesson: Json) -> float:
+            if SYMPTOMS[0] not in lesson:
+                return self._similarity(lesson["situation"], situation)
+            learnt = Symptoms(*(lesson[name] for name in SYMPTOMS))
+            return learnt.likeness(symptoms) if symptoms else 0
+
         scored = (
-            {
-                "id": name,
-                **each,
-                "similarity": round(self._similarity(each["situation"], situation), 2),
-            }
+            {"id": name, **each, "similarity": round(similarity(each), 2)}
             for name, each in list(self.stored.items())
         )
         found = [each for each in scored if each["similarity"] >= ALIKE]
         return sorted(found, key=lambda each: -each["similarity"])
 
-    def check(self, change: Change, situation: str) -> None:
-        for each in self.like(situation):
+    def check(self, change: Change, situation: str, symptoms: Symptoms | None = None) -> None:
+        for each in self.like(situation, symptoms):
             if each["forbids"] == change.action:
                 reason = f"lesson {each['id']} (similarity {each['similarity']}): {each['advice']}"
                 raise Refused("lesson", "FORBIDDEN_BY_LESSON", reason)

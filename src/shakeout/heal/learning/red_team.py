@@ -101,7 +101,7 @@ async def red_team(
             for sealed in patches:
                 await copy.patches.mount(sealed)
             figures = Figures.of(list(map(_strictly, await burst(copy.url, visits))))
-            peak = Figures.of(list(copy.recorder.arrivals)).pool_peak
+            peak = Figures.of(list(copy.recorder.ended)).pool_peak
         verdict = {"poolPeak": peak, "passed": withstood(figures)}
         results.append({"name": name, "source": "measured", **figures.to_json(), **verdict})
     return {"passed": all(each["passed"] for each in results), "attacks": results}

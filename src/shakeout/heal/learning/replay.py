@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shakeout.heal.changes import BUCKET, COALESCE, LIMIT, RESTART, Change
-from shakeout.heal.learning.trace import TICK, Trace
+from shakeout.heal.changes import BUCKET, COALESCE, LIMIT, Change
+from shakeout.heal.learning.trace import Trace
 from shakeout.heal.traffic import Figures
 
 Plan = tuple[Change, ...]
@@ -35,7 +35,6 @@ class ServiceModel:
     query: float
     timeout: float
     """How long a query waits for a connection before it fails. All times are in seconds."""
-    restart: float | None = None
     hit: float = 0.001
 
     @property
@@ -81,15 +80,11 @@ class _Run:
         self.unlimited = ~self.limited
         self.limit = np.where(self.limited, self.limit, _UNLIMITED)
         self.patience = np.where(self.limited, param(LIMIT, "waitMs") / 1000, self.model.timeout)
-        self.downtime = np.array([RESTART in each for each in chosen]) * (self.model.restart or 0.0)
-        self.restarts = bool(self.downtime.any())
         self.places, self.zeros = self.limit + self.queue, np.zeros(len(plans))
         self.turn = (1 / self.drain).astype(np.float32)
         self.warm_at = np.full((trace.cache_rows, len(plans)), _NEVER, np.float32)
         self.tokens = self.capacity.copy()
-        self.jobs, self.inside, self.queries, self.errors, self.peak, self.stranded = np.zeros(
-            (6, len(plans))
-        )
+        self.jobs, self.inside, self.queries, self.errors, self.peak = np.zeros((5, len(plans)))
         self.now = 0.0
         self.followers: deque[tuple[float, Array]] = deque()
         self.latencies = np.zeros((_BINS, len(plans)))
@@ -106,8 +101,7 @@ class _Run:
             stop - start, np.floor(self.tokens + (self.refill * span + _ROUNDING))
         )
         self.tokens -= admitted
-        down, drained = self._down(), self.drain * span
-        room = self._room(down, span)
+        drained, room = self.drain * span, self._room(span)
         rows = start + trace.cold[start:stop].nonzero()[0]
         places = np.maximum(0, np.floor(self.places - self.inside))
         if not len(rows):  # hits that find a free place never queue
@@ -115,22 +109,20 @@ class _Run:
         admitted = np.minimum(places, admitted) * (self.unlimited | (room >= 1))
         if len(rows):
             queued_for = np.maximum(0, self.jobs + 1 - self.limit) / self.drain
-            served, queried, slow = self._misses(rows, start, admitted, room, queued_for, down)
+            served, queried, slow = self._misses(rows, start, admitted, room, queued_for)
         else:
             served, queried, slow = admitted, self.zeros, self.zeros
         self.jobs += queried
         self.queries += queried
         self.inside += served - slow + queried
-        if self.restarts:
-            self.stranded += queried * (down > model.timeout)
         outstanding = self.jobs - drained
         self.peak = np.maximum(self.peak, outstanding)
-        backlog = np.maximum(0, outstanding - self.busy_at_most) / self.drain + down
+        backlog = np.maximum(0, outstanding - self.busy_at_most) / self.drain
         self._count(slow, backlog + model.query)
         self._count(served - slow, (self.jobs >= self.limit) * backlog + model.hit)
 
     def _misses(
-        self, rows: Array, start: int, admitted: Array, room: Array, queued_for: Array, down: Array
+        self, rows: Array, start: int, admitted: Array, room: Array, queued_for: Array
     ) -> tuple[Array, Array, Array]:
         """How many requests are served, how many of them query, and how many wait for a query."""
         trace, now = self.trace, np.float32(self.now)
@@ -143,9 +135,7 @@ class _Run:
         place = (rows - start).astype(np.float32)
         misses = reaches = place[:, None] < admitted.astype(np.float32)
         if trace.cached:
-            misses = reaches & (
-                warm_at > (self.now + queued_for + down * self.limited).astype(np.float32)
-            )
+            misses = reaches & (warm_at > (self.now + queued_for).astype(np.float32))
             if len(repeats):
                 misses[repeats] &= behind[repeats, None] < self.limit
         follows = (warm_at > now) & ~empty
@@ -171,7 +161,7 @@ class _Run:
             served, following = served - orphans, following - orphans
         # From here on `rank` holds when each query ends. Masked copies are slower than arithmetic.
         rank *= self.turn
-        soonest = (self.now + self.model.query + down).astype(np.float32)
+        soonest = np.float32(self.now + self.model.query)
         rank += soonest + (self.jobs - self.busy_at_most).astype(np.float32) * self.turn
         np.maximum(rank, soonest, out=rank)
         fills = misses & fits
@@ -185,23 +175,13 @@ class _Run:
     def _advance(self, to: float) -> None:
         passed = max(0.0, to - self.now)
         self.tokens = np.minimum(self.capacity, self.tokens + self.refill * passed)
-        working = np.maximum(0, passed - self._down())
-        left = np.maximum(0, self.jobs - self.drain * working)
+        left = np.maximum(0, self.jobs - self.drain * passed)
         self.inside *= left / np.maximum(self.jobs, _ROUNDING)
         self.jobs, self.now = left, self.now + passed
 
-    def _down(self) -> Array:
-        """How much longer the pool is down for. A restart follows the first failure."""
-        if not self.restarts:
-            return self.zeros
-        since = self.now + TICK - self.trace.first_failure
-        left: Array = np.maximum(0, self.downtime - max(0, since - TICK)) * (since >= 0)
-        return left
-
-    def _room(self, down: Array, span: float) -> Array:
-        wait = self.patience - down
-        room = self.busy_at_most + (wait + span) * self.drain - self.jobs
-        whole: Array = np.maximum(0, np.floor(room + _ROUNDING)) * (wait >= 0)
+    def _room(self, span: float) -> Array:
+        room = self.busy_at_most + (self.patience + span) * self.drain - self.jobs
+        whole: Array = np.maximum(0, np.floor(room + _ROUNDING))
         return whole
 
     def _retry_followers(self, until: float) -> None:
@@ -209,7 +189,7 @@ class _Run:
         while self.followers and self.followers[0][0] <= until:
             at, waiting = self.followers.popleft()
             self._advance(at)
-            served = np.minimum(waiting, self._room(self._down(), 0))
+            served = np.minimum(waiting, self._room(0))
             self.errors += waiting - served
             self.jobs += served
             self.queries += served
@@ -236,10 +216,7 @@ class _Run:
         model, requests = self.model, len(self.trace.times)
         counted = np.cumsum(self.latencies, axis=0)
         p99 = np.exp(np.argmax(counted >= counted[-1] * 0.99, axis=0) * _BIN_WIDTH)
-        # While the pool is down, those who hold a place time out, round after round.
-        rounds = np.floor(self.downtime / max(model.timeout, TICK))
-        timed_out = np.minimum(self.stranded, self.limit * rounds)
-        ok, errors = np.rint(counted[-1] - timed_out), np.rint(self.errors + timed_out)
+        ok, errors = np.rint(counted[-1]), np.rint(self.errors)
         seconds = np.maximum(horizon, self.now + self.jobs / self.drain + _ROUNDING)
         load = self.queries * model.query / self.size / seconds
         peak = np.ceil(np.minimum(self.peak, self.busy_at_most))

@@ -3,12 +3,13 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from statistics import median
 
 from shakeout.heal.changes import BUCKET, COALESCE, LIMIT, Change
+from shakeout.heal.diagnosis import Finding
 from shakeout.heal.extras import load_replay_libraries
 from shakeout.heal.learning.replay import Outcome, Plan, ServiceModel, replay
 from shakeout.heal.learning.trace import Trace
@@ -22,11 +23,28 @@ _RATES = (1, 2, 3, 5, 8, 10, 15, 20, 30, 40, 60, 80, 100, 150, 200, 300, 500, 10
 _CAPACITIES = (1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50, 60, 80, 100, 150, 200)
 _POOL_SIZES = sorted({round(1.1**power) for power in range(80)})
 _QUEUE = 500
+_ENDLESS_SECONDS = 60.0
 
 BUCKETS = tuple(
     Change(BUCKET, {"capacity": capacity, "refill": rate})
     for rate, capacity in product(_RATES, _CAPACITIES)
 )
+
+
+def model_of(finding: Finding, trace: Trace, known: Service, mounted: Plan) -> ServiceModel | None:
+    """A service that has been full for a while shows its pace, and by Little's law its pool."""
+    arrivals, query = finding.arrivals, finding.unloaded
+    told = known.pool_size or known.query_ms or any(each.pool for each in arrivals)
+    if (told or finding.is_burst) and (model := fit_model(arrivals, trace, known, mounted)):
+        return model
+    ends = sorted(a.end for a in arrivals if a.ok and a.inside and not a.hit)
+    ends = [each for each in ends if each >= finding.since]
+    if not query or len(ends) < 5 or ends[-1] <= ends[0]:
+        return None
+    pace = (len(ends) - 1) / (ends[-1] - ends[0])
+    size = known.pool_size or max(1, round(pace * query))
+    waits = [each.seconds for each in finding.lost]
+    return ServiceModel(size, size / pace, median(waits) if waits else _ENDLESS_SECONDS)
 
 
 def fit_model(
@@ -41,7 +59,6 @@ def fit_model(
     timeout = usual(lambda a: a.failed, 0.25)
     timeout = known.pool_timeout_ms / 1000 if known.pool_timeout_ms else timeout
     size = known.pool_size or next((a.pool[1] for a in reversed(arrivals) if a.pool), None)
-    restart = known.restart_ms / 1000 if known.restart_ms else None
     hit = usual(lambda a: bool(a.hit), 0.5) or ServiceModel.hit
     seen = Figures.of(arrivals).error_rate
     # The quickest misses did not wait for a connection. But a service may not say what is a miss,
@@ -55,7 +72,7 @@ def fit_model(
         travel = 0.0 if known.query_ms or not size else max(0, query - _pace(arrivals, size))
         patience = timeout if known.pool_timeout_ms else max(0, timeout - travel)
         sizes = [size] if size else _POOL_SIZES
-        models = [ServiceModel(each, query - travel, patience, restart, hit) for each in sizes]
+        models = [ServiceModel(each, query - travel, patience, hit) for each in sizes]
         outcomes = replay(trace, [mounted] * len(models), models)
         fits = zip((each.figures.error_rate for each in outcomes), models, strict=True)
         rate, model = min(fits, key=lambda fit: abs(fit[0] - seen))
@@ -77,7 +94,8 @@ def _pace(arrivals: Sequence[Arrival], pool_size: int) -> float:
 def candidates(model: ServiceModel, wait_ms: float) -> list[Plan]:
     shares = (0.5, MOST_POOL_LOAD, 1, 1.5, 2)
     sizes = sorted({min(model.room, max(1, int(model.pool_size * share))) for share in shares})
-    limits = [Change(LIMIT, {"limit": n, "queue": _QUEUE, "waitMs": wait_ms}) for n in sizes]
+    queue = min(max(_QUEUE, round(wait_ms / 1000 * model.pool_size / model.query)), 10_000)
+    limits = [Change(LIMIT, {"limit": n, "queue": queue, "waitMs": wait_ms}) for n in sizes]
     roomy = [each for each in BUCKETS if each.params["capacity"] == 100][5::2]
     mixes = product([None, *roomy], [None, Change(COALESCE)], [None, *limits])
     plans = [tuple(filter(None, mix)) for mix in mixes if mix[1] or mix[2]]
@@ -91,17 +109,28 @@ class Candidate:
     """With any, it is offline-only."""
 
     @property
+    def adapts(self) -> bool:
+        """A limit finds the pool's capacity once it is live. A bucket's rate stays a guess."""
+        actions = {each.action for each in self.outcome.plan}
+        return LIMIT in actions and BUCKET not in actions
+
+    @property
     def safe(self) -> bool:
         figures = self.outcome.figures
-        return figures.errors == 0 and figures.ok > 0 and self.outcome.pool_load <= MOST_POOL_LOAD
+        has_room = self.adapts or self.outcome.pool_load <= MOST_POOL_LOAD
+        return figures.errors == 0 and figures.ok > 0 and has_room
 
     @property
     def rank(self) -> tuple[float, ...]:
-        """Most served, then least waiting, then the highest rate and capacity. Lower is better."""
+        """What adapts, then most served, least waiting, and the highest rate and capacity.
+
+        Lower is better.
+        """
         outcome, none = self.outcome, {"refill": 1e9, "capacity": 1e9}
         bucket = next((each.params for each in outcome.plan if each.action == BUCKET), none)
         quickness = (outcome.pool_wait, outcome.figures.p99_ms or 0)
-        return (-outcome.figures.ok, *quickness, -bucket["refill"], -bucket["capacity"])
+        roominess = (-bucket["refill"], -bucket["capacity"])
+        return (not self.adapts, -outcome.figures.ok, *quickness, *roominess)
 
     def to_json(self) -> Json:
         return outcome_json(self.outcome) | {
@@ -154,10 +183,14 @@ class Search:
 
 
 def search(
-    trace: Trace, model: ServiceModel, config: Config, violations: Callable[[Change], Sequence[str]]
+    trace: Trace,
+    model: ServiceModel,
+    config: Config,
+    violations: Callable[[Change], Sequence[str]],
+    wait_ms: float | None = None,
 ) -> Search:
     started = time.perf_counter()
-    plans = candidates(model, config.patches.max_wait_ms)
+    plans = candidates(model, wait_ms or config.patches.max_wait_ms)
     broken = [tuple(code for each in plan for code in violations(each)) for plan in plans]
     ready = time.perf_counter()
     control, *outcomes = replay(trace, [(), *plans], [model], config.watch.window_seconds)
@@ -184,7 +217,3 @@ def pareto_front(among: Sequence[Candidate]) -> list[Candidate]:
 def _costs(outcome: Outcome) -> tuple[float, ...]:
     figures = outcome.figures
     return (-figures.ok, figures.errors, figures.p99_ms or 1e12, outcome.pool_load)
-
-
-def with_restart(model: ServiceModel, seconds: float | None) -> ServiceModel:
-    return model if model.restart else replace(model, restart=seconds)

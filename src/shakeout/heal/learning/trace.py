@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from shakeout.heal.traffic import ABANDONED, Arrival
+from shakeout.heal.traffic import Arrival
 
 TICK = 0.025
 
@@ -18,8 +18,6 @@ class Trace:
     def __init__(self, arrivals: Sequence[Arrival]) -> None:
         start = arrivals[0].at
         self.times = np.array([each.at for each in arrivals], float) - start
-        statuses = np.array([each.status for each in arrivals])
-        self.first_failure = float(self.times[np.argmax(statuses >= 500)])
         self.cached = any(each.hit is not None for each in arrivals)
         ticks = (self.times / TICK).astype(int)
         self.bounds = [0, *(np.flatnonzero(np.diff(ticks)) + 1).tolist(), len(arrivals)]
@@ -29,7 +27,7 @@ class Trace:
         self.cache_rows = len(rows) + 1
         keys = [rows.get(target, 0) for target in targets]
         self.keys = np.array(keys)
-        served = ((statuses < 500) & (statuses != 429) & (statuses != ABANDONED)).tolist()
+        served = [each.ok for each in arrivals]
         self._follow_the_cache(arrivals, keys, served)
         self._find_leaders(ticks)
         self._find_shareable(arrivals, keys, served)

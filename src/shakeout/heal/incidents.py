@@ -1,0 +1,67 @@
+"""Which routes are in trouble together, and what has been tried for them."""
+
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from shakeout.heal.diagnosis import UNKNOWN, Finding, Symptoms
+from shakeout.heal.signing import Json
+
+
+@dataclass
+class Incident:
+    diagnosis: str
+    reason: str
+    situation: str
+    symptoms: Symptoms
+    routes: list[str]
+    seen_at: float
+    id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
+    rolled_back: list[tuple[str, str | None]] = field(default_factory=list)
+    """Each action, with its route. It is not mounted again, whatever its parameters."""
+
+    def __str__(self) -> str:
+        return f"{self.id}: {self.diagnosis} on {', '.join(self.routes)}: {self.reason}"
+
+    def has_tried(self, action: str, route: str) -> bool:
+        return (action, route) in self.rolled_back or (action, None) in self.rolled_back
+
+    def to_json(self) -> Json:
+        return {
+            "id": self.id,
+            "diagnosis": self.diagnosis,
+            "routes": list(self.routes),
+            "reason": self.reason,
+            "situation": self.situation,
+        }
+
+
+def incident_of(route: str | None, incidents: Iterable[Incident]) -> Incident | None:
+    return next((each for each in incidents if route is None or route in each.routes), None)
+
+
+def file_under(
+    incidents: list[Incident], found: Finding, now: float
+) -> tuple[Incident, str | None]:
+    """Routes with one diagnosis share an incident. Returns it, and `opened` or `changed` if so."""
+    own, news = incident_of(found.route, incidents), None
+    # The onset, which is the best evidence, passes out of sight in a long incident.
+    if own and found.diagnosis not in (own.diagnosis, UNKNOWN):
+        if own.routes == [found.route]:
+            own.diagnosis, own.reason, news = found.diagnosis, found.reason, "changed"
+            own.situation, own.symptoms = found.situation, found.symptoms
+        else:
+            own.routes.remove(found.route)
+            tried = [each for each in own.rolled_back if each[1] in (found.route, None)]
+            moved, news = file_under(incidents, found, now)
+            moved.rolled_back += tried
+            return moved, news
+    if own is None:
+        own = next((each for each in incidents if each.diagnosis == found.diagnosis), None)
+        if own is None:
+            own = Incident(found.diagnosis, found.reason, found.situation, found.symptoms, [], now)
+            incidents.append(own)
+        news = "changed" if own.routes else "opened"
+        own.routes.append(found.route)
+    own.seen_at = now
+    return own, news
