@@ -104,8 +104,10 @@ def _read(file: Path, run_commands: bool) -> "GoalFile":
         if doer.agent or spec.planner:
             cause = "campaigns reach no model, so none applies to an `agent` or a `planner`"
             raise document.error(cause, at)
-    for at, user in (*spec.doers(), *spec.all_criteria()):
-        if user.command and not run_commands:
+    commands = [(at, doer.command) for at, doer in spec.doers()]
+    commands += [(at, criterion.command) for at, criterion in spec.all_criteria()]
+    for at, command in commands:
+        if command and not run_commands:
             raise document.error(
                 "a shell command may get past the isolation, and campaigns run it many times "
                 "without asking; pass --run-commands if that can do no harm",

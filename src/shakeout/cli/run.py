@@ -75,7 +75,8 @@ def run(
         by_id = {case.file.experiment.id: case for case in cases}
         for result in suite.results:
             case = by_id[result.experiment_id]
-            marks += of_run(result, case.path, case.finding and case.finding.scenario.folder)
+            agent_folder = case.finding.scenario.folder if case.finding else None
+            marks += of_run(result, case.path, agent_folder)
     runs = [each.evidence() for each in suite.results]
     document = results_document(runs, env, conditions.tier, interrupted=interrupted)
     if hunt:

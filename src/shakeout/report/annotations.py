@@ -42,7 +42,7 @@ def of_exploration(result: ExploreResult, scenario: Path | None) -> Iterator[str
     def place(origin: Frames) -> Place | None:
         if origin:
             return phrases.path_of(origin[0], result.folder), origin[0].line
-        return scenario and (scenario, None)
+        return (scenario, None) if scenario else None
 
     if result.problem:
         yield annotation("error", "Nothing could be explored", [result.problem], place(()))
