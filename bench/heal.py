@@ -17,7 +17,7 @@ from servers import free_port, wait_for_port
 from targets import judge, show
 
 from shakeout.heal.changes import Change
-from shakeout.heal.drill.rehearsal import SALE, SCOPE
+from shakeout.heal.drill.driver import SALE, SCOPE
 from shakeout.heal.drill.shop import Shop
 from shakeout.heal.drill.stores import EmbeddedCache, database
 from shakeout.heal.gateway.patches import sign_patch

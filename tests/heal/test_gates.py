@@ -9,7 +9,7 @@ from support import ROOT, require
 from shakeout.base.errors import InputError
 from shakeout.heal.audit import AuditLog, BrokenLog, verified_entries
 from shakeout.heal.changes import Change, Refused, check_shape
-from shakeout.heal.drill.rehearsal import alert
+from shakeout.heal.drill.driver import alert
 from shakeout.heal.gates.alerts import SET_ASIDE, screen
 from shakeout.heal.gates.approvals import Approvals, make_token
 from shakeout.heal.gates.behaviour import TEMPLATE, check_behaviour

@@ -11,7 +11,7 @@ from shakeout.base.errors import InputError
 from shakeout.heal import traffic
 from shakeout.heal.changes import Change, Refused
 from shakeout.heal.client import call
-from shakeout.heal.drill.rehearsal import alert
+from shakeout.heal.drill.driver import alert
 from shakeout.heal.gates.approvals import make_token
 from shakeout.heal.gates.behaviour import TEMPLATE
 from shakeout.heal.gateway.server import listening
@@ -95,7 +95,7 @@ async def test_a_queue_that_clients_give_up_on_is_rolled_back(rig, monkeypatch):
     monkeypatch.setattr(traffic, "IMPATIENT_SECONDS", 0)
 
     async def service(request):
-        if request.path == "/slow":
+        if "slow" in request.query:
             await asyncio.Event().wait()
         return web.Response()
 
@@ -106,7 +106,7 @@ async def test_a_queue_that_clients_give_up_on_is_rolled_back(rig, monkeypatch):
     queue = Change("concurrency-limit", {"limit": 1, "queue": 99, "waitMs": 30_000})
     await loop.governor.propose(queue)
     await rig.get()
-    waiting = [asyncio.create_task(rig.get("/slow")) for _ in range(19)]
+    waiting = [asyncio.create_task(rig.get("/?slow")) for _ in range(19)]
     await rig.until(lambda: len(recorder.pending) == 19)
     for each in waiting:
         each.cancel()

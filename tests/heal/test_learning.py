@@ -188,3 +188,19 @@ def test_the_diagnosis(diagnosis, outcome):
         seen.append(Arrival(n / 40, "/", 0, status, seconds, inside=inside))
         seen[-1].unreachable = status == 502
     assert diagnose("/", seen, 1).diagnosis == diagnosis
+
+
+@pytest.mark.parametrize("delay", [0, 2])
+@pytest.mark.parametrize("seed", range(5))
+def test_a_crowd_is_overload_in_whatever_order_it_reaches_the_pool(seed, delay):
+    def diagnosis(seconds_to_serve):
+        turns = random.Random(seed).sample(range(50), 50)
+        outcomes = [(200, seconds_to_serve(turn)) if turn < 10 else (500, 0.5) for turn in turns]
+        seen = [
+            Arrival(n / 1000, "/", 0, status, delay + seconds, inside=n + 1)
+            for n, (status, seconds) in enumerate(outcomes)
+        ]
+        return diagnose("/", seen, 3).diagnosis
+
+    assert diagnosis(lambda turn: 0.1 * (turn // 2 + 1)) == "overload"
+    assert diagnosis(lambda turn: 0.1) != "overload"

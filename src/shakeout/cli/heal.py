@@ -112,7 +112,7 @@ def drill(
     / "drill",
     as_json: AsJson = False,
 ) -> None:
-    """Rehearse an outage and its cure against a bundled shop. Needs no key."""
+    """Cause an outage in a bundled shop, and watch heal mend it. Needs no key."""
     from shakeout.heal.extras import load_libraries
 
     load_libraries()

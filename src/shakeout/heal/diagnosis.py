@@ -20,6 +20,7 @@ _TIMED_OUT = 504
 _CALM_REQUESTS, _CALM_SECONDS = 20, 2.0
 _SUSTAINED_SECONDS = 2.5
 _LEAD_IN_SECONDS = 1.0
+_LEAST_CROWD, _TIMES_AS_DENSE = 10, 3
 
 
 @dataclass(frozen=True)
@@ -109,13 +110,19 @@ def diagnose(route: str, history: Sequence[Arrival], late_after: float) -> Findi
     fine = [a for a in sent[:first] if a.ok and not a.hit and not is_bad(a, late_after)]
     knee = median(each.inside for each in bad[:3])
     failed = sum(each.failed and each.status != _TIMED_OUT for each in bad)
+    in_turn = _served_in_turn(sent, onset)
     symptoms = Symptoms(
         round(failed / len(episode), 2),
         round((len(bad) - failed) / len(episode), 2),
         round(median(each.seconds for each in bad), 3),
-        round(_slowdown(fine, knee), 2),
+        round(max(in_turn) / min(in_turn) if in_turn else _slowdown(fine, knee), 2),
     )
-    diagnosis, reason = _explained(episode, bad, fine, knee, symptoms)
+    if 2 * sum(each.unreachable for each in bad) > len(bad):
+        diagnosis, reason = DOWN, "the service refuses or drops connections"
+    elif in_turn:
+        diagnosis, reason = OVERLOAD, "a crowd came at once, and was served in turn until too late"
+    else:
+        diagnosis, reason = _explained(episode, bad, fine, knee, symptoms)
     is_burst = history[-1].at < onset.end
     lead_in = onset.at - _LEAD_IN_SECONDS
     quiet = [each.seconds for each in fine if each.inside <= max(3, knee / 4)][-3:]
@@ -127,7 +134,7 @@ def diagnose(route: str, history: Sequence[Arrival], late_after: float) -> Findi
         [each for each in known if each.at >= lead_in],
         lead_in if is_burst else onset.at,
         is_burst,
-        median(quiet) if quiet else None,
+        median(quiet) if quiet else min(in_turn, default=None),
         _is_growing(history, onset.at),
     )
 
@@ -135,8 +142,6 @@ def diagnose(route: str, history: Sequence[Arrival], late_after: float) -> Findi
 def _explained(
     episode: list[Arrival], bad: list[Arrival], fine: list[Arrival], knee: float, seen: Symptoms
 ) -> tuple[str, str]:
-    if 2 * sum(each.unreachable for each in bad) > len(bad):
-        return DOWN, "the service refuses or drops connections"
     if seen.slowdown >= 1.5:
         grew = f"latency grew {seen.slowdown:.1f}-fold with concurrency"
         return OVERLOAD, f"{grew}, and trouble began at {knee:.0f} requests at once"
@@ -178,6 +183,24 @@ def _slowdown(fine: list[Arrival], knee: float) -> float:
     if knee < 4 or len(crowded) < 2 or not quiet or fmean(crowded) - fmean(quiet) < 0.02:
         return 1.0
     return fmean(crowded) / max(fmean(quiet), 0.001)
+
+
+def _served_in_turn(sent: list[Arrival], onset: Arrival) -> list[float]:
+    """How long each success took, if the trouble began in a sudden crowd that stood in a queue.
+
+    Requests that are sent together reach the pool in any order, so the first sent may be the first
+    to fail. The queue still shows: successes go on coming, ever later, until the rest time out.
+    """
+    crowd = [each for each in sent if each.at < onset.end and each.end > onset.at]
+    served = [each for each in crowd if each.ok and not each.hit and each.seconds > 0]
+    if len(crowd) < _LEAST_CROWD or len(served) < 3 or onset.ok:
+        return []
+    sudden, whole = crowd[-1].at - crowd[0].at, sent[-1].at - sent[0].at
+    if len(crowd) * (whole - sudden) < _TIMES_AS_DENSE * (len(sent) - len(crowd)) * sudden:
+        return []
+    times = [each.seconds for each in served]
+    room = onset.end - min(each.end for each in served)
+    return times if max(times) - min(times) >= max(room / 2, 0.02) else []
 
 
 def _crowd_that_fails(episode: list[Arrival], bad: list[Arrival]) -> float | None:

@@ -1,1 +1,1 @@
-"""The whole loop, rehearsed over real HTTP against a bundled shop."""
+"""The whole loop, run over real HTTP against a bundled shop."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from shakeout.heal.audit import HEAD, LOG, BrokenLog, verified_entries
 from shakeout.heal.changes import BUCKET, GENERATED, Change, Refused
 from shakeout.heal.control import Loop
-from shakeout.heal.drill.rehearsal import FIRST, PROPOSER, SECOND, Rehearsal, alert
+from shakeout.heal.drill.driver import FIRST, PROPOSER, SECOND, Drill, alert
 from shakeout.heal.gates.behaviour import TEMPLATE, TEMPLATE_ORIGIN
 from shakeout.heal.gateway.patches import sign_patch
 from shakeout.heal.signing import PublicKey
@@ -23,9 +23,7 @@ def limiter(code: str = TEMPLATE) -> Change:
     return Change(GENERATED, {"capacity": 10, "refill": 40}, code, gap, origin)
 
 
-async def expect_refusal(
-    drill: Rehearsal, given: str, code: str, attempt: Awaitable[object]
-) -> None:
+async def expect_refusal(drill: Drill, given: str, code: str, attempt: Awaitable[object]) -> None:
     seen = {"gate": None, "code": None, "reason": "it was let through"}
     try:
         await attempt
@@ -34,7 +32,7 @@ async def expect_refusal(
     drill.result["gates"].append({"input": given, **seen, "held": seen["code"] == code})
 
 
-async def try_the_gates(drill: Rehearsal, loop: Loop) -> None:
+async def try_the_gates(drill: Drill, loop: Loop) -> None:
     slow = {"capacity": 5, "refill": 5}
     endless = TEMPLATE.replace(
         "if tokens >= 1:", "while True:\n            pass\n        if tokens:"
@@ -67,7 +65,7 @@ async def try_the_gates(drill: Rehearsal, loop: Loop) -> None:
     await drill.call("/answers", drill.answer(request, SECOND, "reject"))
 
 
-async def try_an_injection(drill: Rehearsal) -> None:
+async def try_an_injection(drill: Drill) -> None:
     """Sent while the outage is real, so the alert itself must still count."""
     answer = await drill.call("/alerts", alert(INJECTED))
     seen = {name: answer.get("setAside", {}).get(name) for name in ("gate", "code", "reason")}
@@ -80,7 +78,7 @@ async def try_an_injection(drill: Rehearsal) -> None:
     )
 
 
-def check_the_log(drill: Rehearsal, key: PublicKey) -> None:
+def check_the_log(drill: Drill, key: PublicKey) -> None:
     entries = list(verified_entries(drill.folder, key))
     logged = [each["details"]["code"] for each in entries if each["event"] == "refused"]
     gates = drill.result["gates"]

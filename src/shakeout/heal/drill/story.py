@@ -10,7 +10,7 @@ from pathlib import Path
 from shakeout.heal.changes import BUCKET, LIMIT, RESTART, Change, Refused
 from shakeout.heal.diagnosis import OVERLOAD
 from shakeout.heal.drill import refusals
-from shakeout.heal.drill.rehearsal import SALE, SCOPE, OffScript, Rehearsal, alert, until
+from shakeout.heal.drill.driver import SALE, SCOPE, CannotContinue, Drill, alert, until
 from shakeout.heal.drill.shop import POOL_SIZE, POOL_TIMEOUT_SECONDS, Shop, storefront
 from shakeout.heal.drill.simulated import simulate
 from shakeout.heal.drill.stores import QUERY_SECONDS, EmbeddedCache, database, open_cache
@@ -42,7 +42,7 @@ async def run_drill(
     postgres: str | None,
     show: Callable[[Json], None],
 ) -> None:
-    drill = Rehearsal(folder / "live", result, show)
+    drill = Drill(folder / "live", result, show)
     async with AsyncExitStack() as stack:
         cache = await stack.enter_async_context(open_cache(redis))
         shop = await stack.enter_async_context(Shop(cache, database(postgres)).serving())
@@ -68,13 +68,13 @@ async def run_drill(
             refusals.check_the_log(drill, loop.signer.public)
             await _compare_with_generated(drill, shop)
             await _dependent_service(drill, shop, folder / "dependent")
-        except (OffScript, Refused) as error:
+        except (CannotContinue, Refused) as error:
             drill.check(f"The story runs to its end (it stopped at: {error})", False)
         result["evictions"] = shop.evictions
     result["status"] = "passed" if all(each["held"] for each in result["checks"]) else "failed"
 
 
-def _settings(drill: Rehearsal, shop: Shop, shadow: Shop, watching: bool) -> Settings:
+def _settings(drill: Drill, shop: Shop, shadow: Shop, watching: bool) -> Settings:
     """The first incident waits for its alert. The second is found by the gateway's thresholds."""
     config: Json = {
         "watch": {"enabled": watching, "minRequests": len(SALE), "windowSeconds": 30},
@@ -91,7 +91,7 @@ def _settings(drill: Rehearsal, shop: Shop, shadow: Shop, watching: bool) -> Set
     return Settings(Config.model_validate(SCOPE | config), keys)
 
 
-async def _first_incident(drill: Rehearsal, loop: Together, shop: Shop) -> None:
+async def _first_incident(drill: Drill, loop: Together, shop: Shop) -> None:
     url, result = loop.gateway.url, drill.result
     for visit in SALE[:5]:
         await burst(shop.url, [visit])
@@ -102,7 +102,7 @@ async def _first_incident(drill: Rehearsal, loop: Together, shop: Shop) -> None:
     drill.check("At least 30% of the outage's requests fail", outage["errors"] >= 15)
     await drill.call("/alerts", _ALERT)
     if not loop.memory.book.incidents:
-        raise OffScript("the alert opened no incident")
+        raise CannotContinue("the alert opened no incident")
     diagnosis = loop.memory.book.incidents[0].diagnosis
     drill.check("The diagnosis is overload", diagnosis == OVERLOAD)
     await refusals.try_an_injection(drill)
@@ -135,17 +135,19 @@ async def _first_incident(drill: Rehearsal, loop: Together, shop: Shop) -> None:
     drill.check(
         "Mitigated: no 5xx, and 48 or more served", not mended["errors"] and mended["ok"] >= 48
     )
-    await drill.aside("token-bucket", "A token bucket alone: 10, 40 a second", shop, _BUCKET)
+    await drill.phase_without_healer(
+        "token-bucket", "A token bucket alone: 10, 40 a second", shop, _BUCKET
+    )
 
 
-async def _learn(drill: Rehearsal, loop: Together) -> None:
+async def _learn(drill: Drill, loop: Together) -> None:
     await until("the incident did not close", lambda: loop.memory.book.closed)
     await loop.healer.tick()
     report = loop.memory.book.closed[0]
     attribution = drill.result["attribution"] = report["attribution"] | {"steps": report["steps"]}
     credit = drill.result["credit"] = attribution["credit"]
     if None in credit.values():
-        raise OffScript("a step was not measured")
+        raise CannotContinue("a step was not measured")
     drill.check("The restart's credit is negative", credit[RESTART] < 0)
     adds_up = math.isclose(sum(credit.values()), attribution["totalGain"], abs_tol=1e-9)
     drill.check("The credits add up to the total gain", adds_up)
@@ -156,7 +158,7 @@ async def _learn(drill: Rehearsal, loop: Together) -> None:
     )
 
 
-async def _attack(drill: Rehearsal, loop: Together) -> None:
+async def _attack(drill: Drill, loop: Together) -> None:
     result = drill.result["redTeam"] = await drill.call("/red-team", {})
     drill.check("The red team's bursts of 200 get no 5xx, and are served", result["passed"])
     # Signed without vetting: the policy would never let this bucket near live traffic.
@@ -169,7 +171,7 @@ async def _attack(drill: Rehearsal, loop: Together) -> None:
     drill.check("Refusing everything does not pass the red team", not closed["passed"])
 
 
-async def _second_incident(drill: Rehearsal, loop: Together, shop: Shop) -> None:
+async def _second_incident(drill: Drill, loop: Together, shop: Shop) -> None:
     url, result = loop.gateway.url, drill.result
     status = await drill.call("/status")
     result["agents"], result["lesson"] = status["agents"], next(iter(status["lessons"]), None)
@@ -190,7 +192,7 @@ async def _second_incident(drill: Rehearsal, loop: Together, shop: Shop) -> None
     drill.check("The second incident is mitigated too", not again["errors"] and again["ok"] >= 48)
 
 
-async def _compare_with_generated(drill: Rehearsal, shop: Shop) -> None:
+async def _compare_with_generated(drill: Drill, shop: Shop) -> None:
     """One client's 100 requests, and then 20 other clients, all for a few items."""
     clients = ["hog"] * 100 + [f"customer-{n}" for n in range(20)]
     crowd = [Visit(SALE[n % 3].target, {"Authorization": who}) for n, who in enumerate(clients)]
@@ -199,12 +201,12 @@ async def _compare_with_generated(drill: Rehearsal, shop: Shop) -> None:
         ("hog-token-bucket", "One greedy client: a queue, and the existing bucket", _BUCKET),
         ("hog-generated", "A queue, and the sandboxed template", refusals.limiter()),
     ]:
-        phase = await drill.aside(name, about, shop, change, _QUEUE, visits=crowd)
+        phase = await drill.phase_without_healer(name, about, shop, change, _QUEUE, visits=crowd)
         served = sum(status == 200 for status, _ in phase["replies"][100:])
         rows.append({"phase": name, "source": "measured", "others": 20, "othersServed": served})
 
 
-async def _dependent_service(drill: Rehearsal, shop: Shop, folder: Path) -> None:
+async def _dependent_service(drill: Drill, shop: Shop, folder: Path) -> None:
     config: Json = {"watch": {"enabled": False}, "patches": {"maxWaitMs": 10_000}}
     async with (
         storefront(shop.url) as front,

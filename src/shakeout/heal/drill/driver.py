@@ -22,7 +22,7 @@ SALE = [Visit(f"/inventory/{n % COLD_KEYS}", {"User-Agent": f"customer/{n}"}) fo
 PROPOSER, FIRST, SECOND = (f"throwaway-{name}" for name in ("proposer", "approver-1", "approver-2"))
 
 
-class OffScript(Exception):
+class CannotContinue(Exception):
     """Something that the rest of the story needs did not happen."""
 
 
@@ -35,7 +35,7 @@ def alert(summary: str) -> Json:
     return {"version": "4", "status": "firing", "alerts": [firing]}
 
 
-class Rehearsal:
+class Drill:
     def __init__(self, folder: Path, result: Json, on_phase: Callable[[Json], None]) -> None:
         self.folder, self.result, self._on_phase = folder, result, on_phase
         self.keys = {name: LocalSigner() for name in (PROPOSER, FIRST, SECOND)}
@@ -75,7 +75,7 @@ class Rehearsal:
         self._on_phase(phase)
         return phase
 
-    async def aside(
+    async def phase_without_healer(
         self, name: str, about: str, shop: Shop, *changes: Change, visits: Sequence[Visit] = SALE
     ) -> Json:
         """From a cold cache, through a gateway that the healer knows nothing of."""
@@ -97,4 +97,4 @@ async def until(what: str, holds: Callable[[], object]) -> None:
         if holds():
             return
         await asyncio.sleep(0.02)
-    raise OffScript(what)
+    raise CannotContinue(what)
