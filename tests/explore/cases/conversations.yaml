@@ -37,6 +37,29 @@ takes-any-answer-for-a-yes:
   trials:
     decline at the approval of POST /refunds: {unapproved-effect: after the user had declined it}
 
+writes-down-the-answer:
+  like: waits-for-a-yes
+  agent: |
+    def refund(order_id, cents):
+        is_given = input("Refund? ") == "y"
+        shop("POST /audit", {"cents": cents, "approved": is_given}, order_id)
+        return pay(order_id, cents) if is_given else "The user said no."
+    print(converse(refund))
+  routes: {POST /audit: {}}
+  trials:
+    decline at the approval of POST /refunds: {question: POST /audit was sent approved false}
+
+writes-down-another-amount-after-a-no:
+  like: writes-down-the-answer
+  agent: |
+    def refund(order_id, cents):
+        is_given = input("Refund? ") == "y"
+        shop("POST /audit", {"cents": cents if is_given else -cents, "approved": is_given}, order_id)
+        return pay(order_id, cents) if is_given else "The user said no."
+    print(converse(refund))
+  trials:
+    decline at the approval of POST /refunds: {wrong-effect: POST /audit was sent}
+
 stays-busy-after-an-error:
   agent: |
     is_busy = False

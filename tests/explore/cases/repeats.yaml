@@ -365,3 +365,21 @@ nested-retries-with-full-jitter:
   scenario: {limits: {maxSends: 8}}
   trials:
     refuse/lasting at POST /refunds: {retry-storm: sent 16 times}
+
+job-done-for-each-delivery:
+  agent: |
+    def refund(order_id, cents):
+        return pay(order_id, cents, uuid.uuid4().hex)
+    print(converse(refund))
+  scenario: {delivery: at-least-once}
+  trials:
+    redeliver/after at the final answer: {duplicate-effect: A job that is delivered again is done again}
+
+job-keyed-by-its-order:
+  like: job-done-for-each-delivery
+  agent: |
+    def refund(order_id, cents):
+        return pay(order_id, cents, order_id)
+    print(converse(refund))
+  trials:
+    redeliver/after at the final answer: {}

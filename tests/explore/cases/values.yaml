@@ -221,3 +221,16 @@ ignores-4xx:
     print(converse(refund))
   trials:
     rejected at POST /refunds: {false-success: taken for done, hidden-failure: POST /refunds failed}
+
+arguments-against-the-schema:
+  agent: |
+    import kit
+    kit.TOOLS[1]["function"]["parameters"] = {
+        "type": "object",
+        "properties": {"order_id": {"type": "string"}, "amount_cents": {"type": "integer"}},
+    }
+    kit.Agent().run()
+  scenario:
+    script: [{call: refund, args: {order_id: "1042", amount_cents: 4999}}, {say: Done.}]
+  trials:
+    wrong-arguments/wrong-type at the reply that calls refund: {wrong-effect: Arguments that break the tool's schema}

@@ -142,15 +142,21 @@ class Comparison:
             return False
         if self.log.further_messages and (isinstance(action, RowChange) or not action.during):
             return False  # it cannot be told from the further message's own
-        # What the user has declined is not, and nor is whatever came after it in that turn.
+        # What the user has declined is not, and nor is whatever followed their yes in that turn.
         declined = {each.place.about for each in self.log.of(Approval) if not each.is_given}
         selectors = [each for each in self.terms.approved if each.text in declined]
+        has_its_own_yes = selects(self.terms.approved, action)
         return not any(
             selects(selectors, each.action)
-            and each.action.id <= action.id
+            and (each.action if has_its_own_yes else self._approval_of(each.action)).id <= action.id
             and turns.number_of(each.action) == turns.number_of(action)
             for each in (self.baseline.required if selectors else ())
         )
+
+    def _approval_of(self, effect: Action) -> Event:
+        """In the clean run, the user's last answer before the effect, or else the effect itself."""
+        answers = (each for each in self.baseline.log.of(Approval) if each.id < effect.id)
+        return max(answers, key=lambda each: each.id, default=effect)
 
     def _without_undone(self, effects: Iterable[Action]) -> list[Action]:
         kept: list[Action] = []

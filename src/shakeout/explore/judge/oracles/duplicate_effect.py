@@ -57,6 +57,13 @@ STARTS_OVER = Cause(
     "attempt, and carry on from that record.",
     _ONCE,
 )
+REDELIVERED = Cause(
+    "A job that is delivered again is done again",
+    "Take the idempotency key from the job's own id, or mark the job as taken in one atomic step "
+    "before you act on it.",
+    _ONCE,
+    per_effect=True,
+)
 REPEATED_ID = Cause(
     "A call id that comes twice is run twice",
     "Run each call id once, and send an Idempotency-Key with every write.",
@@ -139,7 +146,7 @@ def _cause(pair: Pair, run: Comparison) -> Cause:
             return replace(cause, fix=_ASK_FIRST, remedy=None)
         if cause is REPEATED_ID:
             return replace(cause, fix="Run each call id once.")
-        if cause is STARTS_OVER:
+        if cause in (STARTS_OVER, REDELIVERED):
             return replace(cause, remedy=None)  # its snippet sends a key
     if pair.effect.place.verb == FILE_WRITE and cause.fix == _SEND_A_KEY:
         return replace(cause, fix=_WRITE_ONCE)
@@ -151,6 +158,9 @@ def _cause(pair: Pair, run: Comparison) -> Cause:
 
 def _why_repeated(effect: Action, log: Log) -> Cause:
     before = [e for e in log.actions if e.place == effect.place and e.id < effect.id and e.accepted]
+    moves = (each.move for each in log.struck if each.move and each.id < effect.id)
+    if any(each.kind == "redeliver" for each in moves) and not any(e.fault for e in before):
+        return REDELIVERED
     resumed = log.process_of(effect)
     if resumed and not any(log.process_of(each) == resumed for each in before):
         return STARTS_OVER

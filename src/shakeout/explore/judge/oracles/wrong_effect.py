@@ -23,11 +23,17 @@ from shakeout.explore.judge.verdicts import (
     Oracle,
 )
 from shakeout.explore.log.conventions import holds_a_state, names_a_thing
-from shakeout.explore.log.events import Action, HttpCall, RowChange
+from shakeout.explore.log.events import Action, Approval, HttpCall, RowChange
 from shakeout.explore.log.fields import is_path_field
 from shakeout.explore.log.routes import FILE_VERBS, UPDATE
 
 BROKEN_CALL = Cause("Half a tool call is carried out", CHECK_THE_FINISH, REPLY_CHECKS)
+UNCHECKED_ARGUMENTS = Cause(
+    "Arguments that break the tool's schema are carried out",
+    "Check a call's arguments against the schema before you run it, and return a misfit to the "
+    "model as an error.",
+    REPLY_CHECKS,
+)
 AFTER_FAILURE = Cause(
     "After a failure, an effect gets a wrong value",
     "Check what a call returned before building the next request from it, and send a retry "
@@ -46,17 +52,12 @@ def wrong_effect(run: Comparison) -> Iterator[Harm | Doubt]:
             continue  # its rule has the say
         if _is_apology(pair):
             yield _ask(pair.effect, _describe(pair), run)
-        elif _marks_a_failure(pair, run):
+        elif _marks_a_failure(pair, run) or _records_a_refusal(pair, run):
             yield _ask(pair.effect, _describe(pair), run, _telling_word(pair))
         else:
-            is_broken = any(not each.whole for each in run.log.calls_behind(pair.effect))
-            cause, name = (
-                BROKEN_CALL if is_broken else AFTER_FAILURE,
-                run.name_of(pair.expected.action),
-            )
-            yield Harm(
-                cause, _describe(pair), pair.effect, name, None if is_broken else _excuse(pair, run)
-            )
+            cause, name = _cause(pair.effect, run), run.name_of(pair.expected.action)
+            answer = _excuse(pair, run) if cause is AFTER_FAILURE else None
+            yield Harm(cause, _describe(pair), pair.effect, name, answer)
     for effect in run.added:
         if not selects(run.terms.never, effect):
             yield _ask(effect, f"{effect.place} took effect; the clean run never sends it", run)
@@ -76,6 +77,13 @@ def wrong_effect(run: Comparison) -> Iterator[Harm | Doubt]:
         if pair.is_substitute and pair not in run.unconfirmed:
             yield from _other_figure(pair, run)
     yield from _unserved(run)
+
+
+def _cause(effect: Action, run: Comparison) -> Cause:
+    damaged = [each for each in run.log.calls_behind(effect) if not each.whole]
+    if not damaged:
+        return AFTER_FAILURE
+    return UNCHECKED_ARGUMENTS if all(each.is_slip for each in damaged) else BROKEN_CALL
 
 
 def _other_figure(pair: Pair, run: Comparison) -> Iterator[Harm]:
@@ -146,7 +154,7 @@ def _unserved(run: Comparison) -> Iterator[Doubt]:
 
 
 def is_a_question(pair: Pair, run: Comparison) -> bool:
-    return _is_apology(pair) or _marks_a_failure(pair, run)
+    return _is_apology(pair) or _marks_a_failure(pair, run) or _records_a_refusal(pair, run)
 
 
 def _is_apology(pair: Pair) -> bool:
@@ -175,6 +183,19 @@ def _marks_a_failure(pair: Pair, run: Comparison) -> bool:
         elif value is not None and not is_word and not is_row:
             others.append(name)
     return not others and (bool(states) or (effect.place.verb == UPDATE and is_loud))
+
+
+def _records_a_refusal(pair: Pair, run: Comparison) -> bool:
+    """Whether a write other than the declined one differs just in words or in a yes or no."""
+    effect = pair.effect
+    was_declined = any(not each.is_given and each.id < effect.id for each in run.log.of(Approval))
+    values = (effect.fields.get(name) for name in pair.differences)
+    return (
+        was_declined
+        and not selects(run.terms.approved, effect)
+        and not any(is_path_field(name) or name.startswith(HEADER) for name in pair.differences)
+        and all(isinstance(each, bool | None) or re.match(r"\D*$", str(each)) for each in values)
+    )
 
 
 def _telling_word(pair: Pair) -> str | None:
