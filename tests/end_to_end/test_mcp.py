@@ -97,3 +97,12 @@ def test_the_agents_sdk_hides_is_error_from_the_model(project, transport, servic
     fault = {"kind": "soft-failure", "at": "the MCP call refund", "service": service}
     result = project.replay([fault], "hidden-failure", scenario=str(EXAMPLE / f"{transport}.yaml"))
     assert "told the model: The request has been noted." in verdict(result)[1]
+
+
+def test_a_server_on_stdio_is_forked_after_its_first_run(project, tmp_path):
+    over(project, "stdio")
+    note = f"print('mcp' in sys.modules, file=open({str(tmp_path / 'warm')!r}, 'a'))"
+    project.write("server.py", f"import sys\n{note}\n{(EXAMPLE / 'server.py').read_text()}")
+    ran = project.glance()
+    first, *later = (tmp_path / "warm").read_text().split()
+    assert (ran.json["forked"], first, set(later)) == (True, "False", {"True"})

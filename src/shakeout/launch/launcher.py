@@ -7,10 +7,11 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from shakeout.launch.control import Line, Message
+from shakeout.launch.mcp_servers import McpServers
 from shakeout.launch.output import KEPT_BYTES, Output
 from shakeout.launch.parents import Parent, SetUpParent
 from shakeout.launch.runs import Exit, ImportPlan, ParentLost, RunOptions
@@ -41,6 +42,16 @@ class Reach:
     diversion: Diversion = field(default_factory=Diversion)
     authority: Path | None = None  # signs the certificates of the hosts that are diverted
     databases: Mapping[str, str] = field(default_factory=dict)  # variables, by path or name
+
+
+@dataclass
+class _Loaded:
+    """How a parent fared in importing a program's libraries."""
+
+    obstacle: str | None
+    left_out: dict[str, str] = field(default_factory=dict)  # libraries, and what they do wrong
+    arguments: int = 0  # how many of the command's words are the program's own
+    parent: Parent | None = None
 
 
 class Launcher:
@@ -80,7 +91,8 @@ class Launcher:
         self._warm: Parent | None = None
         self._set_up: SetUpParent | None = None
         self._may_skip_set_up = False
-        self._objections: dict[str, str] = {}
+        self._loading: Parent | None = None
+        self._mcp_servers = McpServers(self._load_server)
         self.left_out: dict[str, str] = {}  # libraries that each run imports, and what they do
         self._arriving: Parent | None = None
         self._running: Parent | None = None
@@ -90,38 +102,20 @@ class Launcher:
     async def warm_up(self, plan: ImportPlan, env: Mapping[str, str] | None = None) -> str | None:
         """Start a parent that has imported the libraries. Returns what stood in the way, if any."""
         await self.cool_down()
-        self._objections = {}
-        variables = self._env | dict(env or {}) | {"SHAKEOUT_PARENT": "1"}
-        self._warm = parent = await self._spawn(self._command, variables)
-        obstacle: str | None
-        try:
-            async with asyncio.timeout(_WARM_UP_SECONDS):
-                greeting = await parent.greeting()
-                pid = greeting["pid"]
-                self._program = self._command[: len(self._command) - greeting["arguments"]]
-                # A wrapper that stays around may do more after Python exits, and a fork would not.
-                if pid != parent.process.pid and not _only_passes_through(self._command):
-                    obstacle = f"`{Path(self._command[0]).name}` runs Python as a separate process"
-                else:
-                    assert parent.line is not None
-                    parent.line.send(**plan)
-                    answer = await parent.next_message()
-                    obstacle, self._objections = answer["obstacle"], answer.get("libraries", {})
-        except (ParentLost, TimeoutError):
-            obstacle = "its libraries could not be imported ahead of time"
-        if obstacle is not None:
-            await self.cool_down()
-        return obstacle
+        variables = self._env | dict(env or {})
+        return self._adopt(await self._load(self._command, variables, self._cwd, plan))
 
     async def warm_up_partly(self, plan: ImportPlan) -> str | None:
         """As `warm_up`, but libraries that stand in the way are left for each run to import."""
-        self.left_out = {}
-        for _ in range(_MOST_WARM_UPS):
-            obstacle = await self.warm_up(plan | {"left_out": list(self.left_out)})
-            if not self._objections.keys() - self.left_out.keys():
-                break
-            self.left_out = self._objections | self.left_out
-        return obstacle
+        await self.cool_down()
+        loaded = await self._load_partly(self._command, self._env, self._cwd, plan)
+        self.left_out = loaded.left_out
+        return self._adopt(loaded)
+
+    async def warm_mcp_servers(self) -> None:
+        """Those that earlier runs started are forked too, while the command itself is."""
+        if self._warm is not None:
+            await self._mcp_servers.warm_up()
 
     async def share_set_up(self, stdin: str, port: int | None = None) -> bool:
         """Have the program run once up to its first call to the outside, for runs to fork there.
@@ -172,20 +166,20 @@ class Launcher:
 
     async def cool_down(self) -> None:
         await self.forget_set_up()
-        if self._warm is not None:
-            await self._warm.close()
-            self._warm = None
+        await self._mcp_servers.cool_down()
+        for parent in filter(None, (self._warm, self._loading)):
+            await parent.close()
+        self._warm = self._loading = None
 
     async def run(self, options: RunOptions) -> Exit:
         """Run the command to its end. No descendant outlives this call."""
         parent = await self._parent_for(options)
-        assert parent.line is not None
         order = self._order(parent, options)
         self._stdout.begin_with(parent.printed)
         self._stderr.begin_with(parent.logged)
         self._options, self._exit, self._running = options, Exit(), parent
         parent.busy, self._signal = True, None
-        parent.line.send(op="start", **order)
+        parent.order(op="start", **order)
         try:
             ended = await parent.next_message()
         except asyncio.CancelledError:
@@ -195,6 +189,7 @@ class Launcher:
             raise
         finally:
             self._running = None
+            await self._mcp_servers.end_forks()
         parent.busy = False
         outcome = self._exit
         outcome.code, outcome.leftovers = ended["code"], ended["leftovers"]
@@ -229,12 +224,12 @@ class Launcher:
         """Send the run a signal. A hooked one raises it itself, between two of our messages."""
         if self.is_hooked and self._options.timekeeper:
             self._signal = number
-        elif self._running is not None and self._running.line is not None:
-            self._running.line.send(op="signal", number=number)
+        elif self._running is not None:
+            self._running.order(op="signal", number=number)
 
     def stop(self) -> None:
-        if self._running is not None and self._running.line is not None:
-            self._running.line.send(op="stop")
+        if self._running is not None:
+            self._running.order(op="stop")
 
     async def close(self) -> None:
         await self.cool_down()
@@ -244,6 +239,51 @@ class Launcher:
             self._server.close()
         self._stdout.close()
         self._stderr.close()
+
+    def _adopt(self, loaded: _Loaded) -> str | None:
+        self._warm = loaded.parent
+        self._program = self._command[: len(self._command) - loaded.arguments]
+        return loaded.obstacle
+
+    async def _load(
+        self, command: Sequence[str], env: Mapping[str, str], cwd: Path, plan: ImportPlan
+    ) -> _Loaded:
+        self._loading = parent = await self._spawn(command, {**env, "SHAKEOUT_PARENT": "1"}, cwd)
+        loaded = _Loaded(obstacle="its libraries could not be imported ahead of time")
+        with suppress(ParentLost, TimeoutError):
+            async with asyncio.timeout(_WARM_UP_SECONDS):
+                greeting = await parent.greeting()
+                # A wrapper that stays around may do more after Python exits, and a fork would not.
+                if greeting["pid"] != parent.process.pid and not _only_passes_through(command):
+                    loaded.obstacle = f"`{Path(command[0]).name}` runs Python as a separate process"
+                else:
+                    parent.order(**plan)
+                    answer = await parent.next_message()
+                    loaded = _Loaded(answer["obstacle"], answer.get("libraries", {}))
+                loaded.arguments = greeting["arguments"]
+        if loaded.obstacle is None:
+            loaded.parent = parent
+        else:
+            await parent.close()
+        self._loading = None
+        return loaded
+
+    async def _load_partly(
+        self, command: Sequence[str], env: Mapping[str, str], cwd: Path, plan: ImportPlan
+    ) -> _Loaded:
+        left_out: dict[str, str] = {}
+        for _ in range(_MOST_WARM_UPS):
+            loaded = await self._load(command, env, cwd, plan | {"left_out": list(left_out)})
+            if not loaded.left_out.keys() - left_out.keys():
+                break
+            left_out = loaded.left_out | left_out
+        return replace(loaded, left_out=left_out)
+
+    async def _load_server(
+        self, command: Sequence[str], env: Mapping[str, str], cwd: Path, plan: ImportPlan
+    ) -> Parent | None:
+        # A folder that the run made is gone by now.
+        return (await self._load_partly(command, env, cwd, plan)).parent if cwd.is_dir() else None
 
     async def _parent_for(self, options: RunOptions) -> Parent:
         set_up = self._set_up if self._may_skip_set_up else None
@@ -266,7 +306,7 @@ class Launcher:
             self._stdin.write_text(options.stdin, encoding="utf-8")
             self._stdin_text = options.stdin
         order: Message = {"cwd": str(self._cwd), "stdin": str(self._stdin)}
-        order["output"] = options.output and str(options.output)
+        order["outputs"] = [str(options.output)] * 2 if options.output else []
         if parent is self._keeper:
             order["argv"] = [_substituted(word, options) for word in command]
             order["env"] = {name: _substituted(text, options) for name, text in self._env.items()}
@@ -280,19 +320,21 @@ class Launcher:
     async def _ready_keeper(self) -> Parent:
         if self._keeper is None:
             command = [sys.executable, "-I", "-S", str(_INSIDE / "keeper.py"), str(self._control)]
-            self._keeper = await self._spawn(command, None)
+            self._keeper = await self._spawn(command, None, self._cwd)
         if self._keeper.line is None or not self._keeper.messages.empty():
             await self._keeper.greeting()
         return self._keeper
 
-    async def _spawn(self, command: Sequence[str], env: Mapping[str, str] | None) -> Parent:
+    async def _spawn(
+        self, command: Sequence[str], env: Mapping[str, str] | None, cwd: Path
+    ) -> Parent:
         if self._server is None:
             self._server = await asyncio.get_running_loop().create_unix_server(
                 lambda: Line(self._on_message, self._on_close), str(self._control)
             )
         process = subprocess.Popen(
             command,
-            cwd=self._cwd,
+            cwd=cwd,
             env=env,
             stdin=subprocess.DEVNULL,
             stdout=self._stdout.writer,
@@ -308,15 +350,24 @@ class Launcher:
             self.stop()
 
     def _parent_on(self, line: Line) -> Parent | None:
-        parents = (self._warm, self._set_up, self._keeper)
+        parents = (
+            self._warm,
+            self._set_up,
+            self._keeper,
+            self._loading,
+            *self._mcp_servers.parents,
+        )
         return next((each for each in parents if each and each.line is line), None)
 
     def _on_close(self, line: Line) -> None:
+        self._mcp_servers.on_close(line)
         if parent := self._parent_on(line):
             parent.messages.put_nowait(None)
 
     def _on_message(self, line: Line, message: Message) -> None:
         options, outcome, keeper = self._options, self._exit, self._options.timekeeper
+        if self._mcp_servers.takes(line, message):
+            return
         match message["op"]:
             case "parent" if self._arriving is not None:
                 self._arriving.line = line

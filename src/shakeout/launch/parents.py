@@ -21,6 +21,10 @@ class Parent:
         self.printed = self.logged = ""  # on behalf of each of its runs
         self.messages: asyncio.Queue[Message | None] = asyncio.Queue()
 
+    def order(self, **message: object) -> None:
+        if self.line is not None:
+            self.line.send(**message)
+
     async def next_message(self) -> Message:
         message = await self.messages.get()
         if message is None:

@@ -171,6 +171,7 @@ class Stage:
         self.reset_folder()
         try:
             await self._databases.reset()
+            await self._agent.warm_mcp_servers()
             await self._stand_ins.begin(conditions.baseline.log if conditions.baseline else None)
             for backend in self._backends.values():
                 await backend.begin(conditions.options)

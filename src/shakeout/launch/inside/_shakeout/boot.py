@@ -8,8 +8,20 @@ import importlib.util
 import json
 import os
 import sys
+from typing import NoReturn
 
-from . import blocking, certificates, clock, imports, parent, program, stdin, transactions, waits
+from . import (
+    blocking,
+    certificates,
+    clock,
+    imports,
+    mcp_server,
+    parent,
+    program,
+    stdin,
+    transactions,
+    waits,
+)
 from .actions import Actions
 from .channel import Channel, Message
 from .children import Children
@@ -33,6 +45,7 @@ _libraries = functools.cache(imports.Libraries)
 def boot() -> None:
     settings = json.loads(os.environ["SHAKEOUT_LAUNCH"])
     channel = Channel(settings["control"])
+    is_to_learn = mcp_server.hand_over(channel)
     _import_from_copies(settings["moved"])
     _run_the_sitecustomize_that_we_hid()
     if "allow" not in settings:
@@ -48,6 +61,13 @@ def boot() -> None:
     Senders(actions, guard).install()
     # Only the first Python keeps time. Those that it starts get the guards and real clocks.
     if not _is_first_python():
+        if os.environ.pop("SHAKEOUT_PARENT", None):
+            _fork_servers(channel)
+        if is_to_learn:
+            learner = imports.Learner(channel, _libraries())
+            atexit.register(learner.report)
+            # A server may be killed. By the time it makes its event loop, it has imported most.
+            on_event("socket.__new__", learner.report)
         return
     clock.install()
     waits.install(actions.keeper, guard)
@@ -74,6 +94,16 @@ def boot() -> None:
             join_run()
         program.run()
     _join_run(channel, actions, guard, settings)
+
+
+def _fork_servers(channel: Channel) -> NoReturn:
+    rehearsal = Rehearsal()
+    try:
+        _become_parent(channel, rehearsal)
+    except OSError:  # the process whose pipes it was to open has been killed
+        os._exit(1)
+    _begin_child(rehearsal)
+    program.run()
 
 
 def _boot_unguarded(channel: Channel) -> None:

@@ -4,7 +4,7 @@ import functools
 import os
 from typing import Any
 
-from . import clock
+from . import clock, mcp_server
 from .actions import Actions
 from .blocking import saw_wait
 from .channel import Message
@@ -56,8 +56,11 @@ class Children:
                 options.get("stdin") == options.get("stdout") == subprocess.PIPE,
             )
             seen = keeper.child_seen_at
+            is_server = piped and keeper.active and is_called_by(is_mcp_sdk)
+            if is_server and options.get("env") is not None:
+                options["env"][mcp_server.VARIABLE] = "1"
             real(process, *args, **options)
-            if piped and keeper.active and is_called_by(is_mcp_sdk):
+            if is_server:
                 keeper.child_seen_at = seen  # the relay knows exactly when this child is working
                 self._servers.add(process.pid)
                 name = server_name(process.args, self._settings)

@@ -54,10 +54,9 @@ def serve(channel: Channel, between_children: Callable[[], None] = lambda: None)
     stdin = os.open(order["stdin"], os.O_RDONLY)
     os.dup2(stdin, 0)
     os.close(stdin)
-    if order["output"]:
-        file = os.open(order["output"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        os.dup2(file, 1)
-        os.dup2(file, 2)
+    for output, path in enumerate(order["outputs"], 1):
+        file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        os.dup2(file, output)
         os.close(file)
     for output in (1, 2):
         os.set_blocking(output, True)  # an earlier child may have changed the shared pipe
