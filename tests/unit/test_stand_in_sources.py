@@ -14,6 +14,7 @@ from shakeout.base.errors import InputError
 from shakeout.explore.log.routes import parse_effect
 from shakeout.explore.scenario.reading import Scenario
 from shakeout.explore.scenario.settings import Settings
+from shakeout.explore.services import exported
 from shakeout.explore.services.messages import HttpRequest
 from shakeout.explore.services.stand_ins import StandIns
 
@@ -83,6 +84,44 @@ def test_a_recording_answers_without_its_secrets(tmp_path, name, text):
     response = shop(tmp_path, recording=name)("GET /v1/orders/7")
     assert json.loads(response.body)["total"] == 5
     assert SECRET not in repr(response)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        '{"auth-token": "%s"}',
+        '{"sessionCookie": "%s"}',
+        '{"payload": "{\\"refresh_token\\": \\"%s\\"}"}',
+        '{"url": "https://files.test/a?X-Amz-Signature=%s&n=1"}',
+        "scope=repo&oauth_token=%s",
+    ],
+)
+def test_a_secret_is_left_behind_in_any_spelling(form):
+    safe = exported.body_without_secrets((form % SECRET).encode())
+    assert safe.decode() == form % "shakeout-dummy"
+
+
+@pytest.mark.parametrize("form", ['{"nextPageToken": "%s"}', '{"next": "/a?page_token=%s"}'])
+def test_the_way_to_the_next_page_is_kept(form):
+    body = (form % SECRET).encode()
+    assert exported.body_without_secrets(body) == body
+
+
+@pytest.mark.parametrize("key", ["recording", "openapi"])
+@pytest.mark.parametrize(("name", "mebibytes"), [("a.json", 64), ("a.yaml", 16)])
+def test_a_file_over_its_limit_is_refused(tmp_path, key, name, mebibytes):
+    with (tmp_path / name).open("wb") as file:
+        file.truncate((mebibytes << 20) + 1)
+    with pytest.raises(InputError, match=f"{mebibytes} MiB"):
+        shop(tmp_path, **{key: name})
+
+
+def test_an_openapi_example_answers_without_its_secrets(tmp_path):
+    reply = {"content": {"application/json": {"example": json.loads(BODY)}}}
+    document = {"paths": {"/login": {"post": {"responses": {"200": reply}}}}}
+    (tmp_path / "api.json").write_text(json.dumps(document))
+    answer = json.loads(shop(tmp_path, openapi="api.json")("POST /login").body)
+    assert answer == {"total": 5, "refresh_token": "shakeout-dummy"}
 
 
 def test_an_openapi_document_gives_the_shape_and_the_store_the_values(tmp_path):

@@ -230,6 +230,34 @@ def test_the_request_is_the_one_that_takes_a_users_words():
     assert request_from(json.dumps(API)) == {"route": "POST /threads/42/runs", "body": body}
 
 
+def test_a_default_that_is_a_secret_stays_out_of_the_request():
+    header = {"name": "X-Auth-Token", "in": "header", "required": True}
+    header["schema"] = {"type": "string", "default": "9f8e7d6c5b4a"}
+    api = {"paths": {"/chat": {"post": {"parameters": [header]}}}}
+    assert request_from(json.dumps(api))["headers"] == {"X-Auth-Token": "shakeout-dummy"}
+
+
+ITSELF, NAMES = {"$ref": "#/$defs/a"}, [f"f{number}" for number in range(300)]
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"properties": dict.fromkeys(NAMES, ITSELF), "required": NAMES},
+        {"anyOf": [ITSELF] * 300},
+        {"allOf": [ITSELF] * 300},
+        {"type": "array", "minItems": 1000, "items": ITSELF},
+        {"type": "array", "minItems": 1000, "items": {"minLength": 100_000}},
+        {"pattern": "((((a{999}){999}){999}){999})"},
+    ],
+    ids=range(6),
+)
+def test_a_short_schema_of_a_vast_value_gets_a_small_one(schema):
+    made = made_up({"properties": {"a": ITSELF}, "required": ["a"], "$defs": {"a": schema}})
+    assert "a" in made
+    assert len(json.dumps(made)) < 3_000_000
+
+
 def test_a_damaged_document_gives_no_request_or_a_valid_one():
     chance = random.Random(0)
     requests = [request_from(json.dumps(damaged(API, chance))) for _ in range(1000)]

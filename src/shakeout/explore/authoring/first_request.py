@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import quote, urlencode
 
+from shakeout.explore.services.exported import without_secrets
 from shakeout.explore.standin.arguments import made_up
 from shakeout.explore.standin.samples import choices_of
 from shakeout.wire.conversation import Json
@@ -63,7 +64,7 @@ def _value(name: str, schema: Json, api: Json) -> object:
         for key, field in choices_of(schema, api)[0].get("properties", {}).items():
             if key not in value and (_HOLDS_WORDS.fullmatch(key) or key == "messages"):
                 value[key] = made_up(holder | {"properties": {key: field}, "required": [key]})[key]
-    return _with_words(name, value)
+    return without_secrets(_with_words(name, value), name)  # a default may be a real key
 
 
 def _with_words(name: str, value: object) -> object:

@@ -1,6 +1,7 @@
 """Reading the JSON or YAML that another tool has written, and leaving its secrets behind."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,12 @@ MAX_YAML_BYTES = 16 * 1024 * 1024
 MALFORMED = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
 
 _redact = Redactor()
+# A `key` is far more often a name, such as an issue's, and a page's token only leads to that page.
+_ADDRESSES = re.compile(
+    r"keys?|idempotency_key|(\w*_)?(next|page|paging|pagination|continuation)_?token", re.IGNORECASE
+)
+_PARAMETER = re.compile(r"(^|[?&#])([\w-]{1,60})=([^&#\s\"'<>]+)")
+_SIGNATURE = re.compile(r"(.*[-_])?(sig|signature)", re.IGNORECASE)
 
 
 def read_exported(path: Path) -> Any:
@@ -30,18 +37,36 @@ def without_secrets(value: Any, name: str = "") -> Any:
         return [without_secrets(each, name) for each in value]
     if not isinstance(value, str):
         return value
-    # In a reply, a `key` is far more often a name, such as an issue's or an object's.
-    is_secret = is_credential_field(name) or (name.lower() != "key" and looks_secret(name, value))
-    return dummy_for(value) if is_secret else _redact(value)
+    if holds_a_secret(name, value):
+        return dummy_for(value)
+    if isinstance(inner := json_in(value.encode(errors="replace")), dict | list):
+        safe = without_secrets(inner, name)
+        return value if safe == inner else json.dumps(safe)
+    return _PARAMETER.sub(_safe_parameter, _redact(value))
+
+
+def holds_a_secret(name: str, value: str) -> bool:
+    """For a field or a header, in any of the ways in which its name may be spelt."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name)
+    return is_credential_field(name) or (
+        looks_secret(words, value) and not _ADDRESSES.fullmatch(words)
+    )
 
 
 def body_without_secrets(body: bytes) -> bytes:
     if (document := json_in(body)) is not None:
         return json.dumps(without_secrets(document)).encode()
     try:
-        return _redact(body.decode()).encode()
+        return str(without_secrets(body.decode())).encode()
     except UnicodeDecodeError:
         return body
+
+
+def _safe_parameter(found: re.Match[str]) -> str:
+    """One of a form, or of an address's query."""
+    before, name, value = found.groups()
+    is_secret = holds_a_secret(name, value) or _SIGNATURE.fullmatch(name)
+    return f"{before}{name}={dummy_for('')}" if is_secret else found[0]
 
 
 def _plain(node: Node) -> Any:

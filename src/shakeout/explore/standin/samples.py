@@ -5,13 +5,14 @@ import json
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from shakeout.base.yaml_tree import WrittenFloat
 from shakeout.wire.conversation import Json
 
 _DEEPEST = 8
+_LONGEST_TEXT = 100_000
 _NUMBER = 42  # two digits, so that a stream can be cut inside it
 _FORMATS = {
     "date": "2026-01-15",
@@ -52,6 +53,13 @@ _regex_parser = importlib.import_module("re._parser")
 
 # From a field's schema and name, a better value than a plain one, or None.
 Choose = Callable[[Json, str], Any]
+
+
+@dataclass
+class _Effort:
+    """A few lines of schema can describe billions of values. Past this, all are plain text."""
+
+    left: int = 20_000
 
 
 def sample(
@@ -103,26 +111,33 @@ def _as_declared(value: Any, schema: Json, root: Json) -> Any:
     return value
 
 
-def choices_of(schema: object, root: Json, depth: int = 0) -> list[Json]:
+def choices_of(schema: object, root: Json) -> list[Json]:
     """The plain alternatives of a schema, with references followed and `allOf` merged."""
-    if not isinstance(schema, dict) or depth > _DEEPEST:
+    return _choices(schema, root, 0, _Effort())
+
+
+def _choices(schema: object, root: Json, depth: int, effort: _Effort) -> list[Json]:
+    effort.left -= 1
+    if effort.left < 0 or not isinstance(schema, dict) or depth > _DEEPEST:
         return [{}]
     rest = {k: v for k, v in schema.items() if k not in ("$ref", "allOf", "anyOf", "oneOf")}
     if "$ref" in schema:
         target: Any = root
         for part in str(schema["$ref"]).split("/")[1:]:
             target = target.get(part, {}) if isinstance(target, dict) else {}
-        return [each | rest for each in choices_of(target, root, depth + 1)]
+        return [each | rest for each in _choices(target, root, depth + 1, effort)]
     for part in schema.get("allOf") or ():
-        other = choices_of(part, root, depth + 1)[0]
+        other = _choices(part, root, depth + 1, effort)[0]
         properties = other.get("properties", {}) | rest.get("properties", {})
-        required = other.get("required", []) + rest.get("required", [])
+        required = list(dict.fromkeys(other.get("required", []) + rest.get("required", [])))
         rest = (
             other | rest | ({"properties": properties, "required": required} if properties else {})
         )
     options = schema.get("anyOf") or schema.get("oneOf")
     if options:
-        return [rest | each for option in options for each in choices_of(option, root, depth + 1)]
+        return [
+            rest | each for option in options for each in _choices(option, root, depth + 1, effort)
+        ]
     if isinstance(rest.get("type"), list):
         return [rest | {"type": kind} for kind in rest["type"]]
     return [rest]
@@ -139,13 +154,15 @@ class _Sampler:
     text: str | None
     truth: bool
     choose: Choose | None
+    effort: _Effort = field(default_factory=_Effort)
 
     def value(self, schema: object, name: str, depth: int, nth: int) -> Any:
         """`nth` tells apart the items of one array."""
         # Null comes last, until it is the way out of a recursive schema.
         shallow = depth < _DEEPEST // 2
         chosen = min(
-            choices_of(schema, self.root), key=lambda s: (_type_of(s) == "null") == shallow
+            _choices(schema, self.root, 0, self.effort),
+            key=lambda s: (_type_of(s) == "null") == shallow,
         )
         if "const" in chosen:
             return chosen["const"]
@@ -163,6 +180,7 @@ class _Sampler:
                 fixed = chosen.get("prefixItems") or []
                 size = max(chosen.get("minItems", 0), len(fixed), int(shallow))
                 size = min(int(size), int(chosen.get("maxItems") or size), 1000)
+                size = size if depth < _DEEPEST else 0
                 kinds = [*fixed, *[chosen.get("items")] * size][:size]
                 return [self.value(each, name, depth + 1, nth + i) for i, each in enumerate(kinds)]
             case "integer" | "number":
@@ -179,9 +197,12 @@ class _Sampler:
             return known
         hinted = None if self.text else formats.get(name.lower().rpartition("_")[2])
         text = (hinted or self.text or "example") + (str(nth) if nth else "")
-        text = text.ljust(min(schema.get("minLength", 0), 100_000), "x")[: schema.get("maxLength")]
+        text = text.ljust(min(schema.get("minLength", 0), _LONGEST_TEXT), "x")[
+            : schema.get("maxLength")
+        ]
         if "pattern" in schema and not re.search(schema["pattern"], text):
-            return _matching(_regex_parser.parse(schema["pattern"]), schema.get("minLength", 0))
+            text = _matching(_regex_parser.parse(schema["pattern"]), schema.get("minLength", 0))
+        self.effort.left -= len(text) // 100
         return text
 
 
@@ -230,5 +251,8 @@ def _matching(parts: Any, at_least: int) -> str:
                 text += _matching(detail[3], at_least)
             case "MAX_REPEAT" | "MIN_REPEAT":
                 least, most, inner = detail
-                text += _matching(inner, 0) * min(max(least, at_least - len(text), 1), most, 1000)
+                once = _matching(inner, 0)
+                fitting = min(most, 1000, _LONGEST_TEXT // max(len(once), 1))
+                text += once * min(max(least, at_least - len(text), 1), fitting)
+        text = text[:_LONGEST_TEXT]
     return text

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from shakeout.base.errors import InputError
 from shakeout.base.files import json_in, read_text
-from shakeout.base.secrets import HIDDEN, Redactor, is_credential_field, looks_secret
+from shakeout.base.secrets import HIDDEN, Redactor
 from shakeout.base.wording import listed
 from shakeout.explore.authoring.traces.messages import decoded, items_of
 from shakeout.explore.authoring.traces.spans import Span, is_otlp, runs_in, spans_in
 from shakeout.explore.authoring.transcript import Answered, script_from
 from shakeout.explore.scenario.yaml_text import script_lines
+from shakeout.explore.services.exported import holds_a_secret
 from shakeout.explore.standin.arguments import made_up
 from shakeout.explore.standin.script import DEFAULT_ANSWER
 from shakeout.wire.conversation import Call, Item, Json, Reply, Request, Result, Text
@@ -178,11 +179,8 @@ def _secrets_in(item: Item, path: Path) -> Iterator[str]:
             pairs = value.items() if isinstance(value, dict) else ((name, v) for v in value)
             for key, each in pairs:
                 yield from within(each, key, depth + 1)
-        elif isinstance(value, str):
-            words = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name)
-            is_an_address = words.lower() in ("key", "keys", "idempotency_key")
-            if is_credential_field(name) or (looks_secret(words, value) and not is_an_address):
-                yield value
+        elif isinstance(value, str) and holds_a_secret(name, value):
+            yield value
 
     if isinstance(item, Call | Result):
         yield from within(item.arguments if isinstance(item, Call) else item.text, "", 0)
