@@ -1,4 +1,4 @@
-"""500 goals on 4 worker processes, through 250 SIGKILLs, some freezes and a PostgreSQL crash."""
+"""500 goals on 4 worker processes, through 500 SIGKILLs, some freezes and a PostgreSQL crash."""
 
 import multiprocessing
 import os
@@ -16,7 +16,7 @@ from support import wait_until
 
 from shakeout.goals import InputError, Runtime, StoreError
 
-GOALS, WORKERS, KILLS, LEASE_SECONDS = 500, 4, 250, 3
+GOALS, WORKERS, KILLS, LEASE_SECONDS = 500, 4, 500, 3
 WARM = ["pytest", "psycopg", "sqlalchemy.dialects.postgresql", "shakeout.goals.workers.worker"]
 JOBS = """
 import os, random, time
