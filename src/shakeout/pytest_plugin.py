@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from shakeout.experiments.in_pytest import ChaosFixture
+    from shakeout.suites.in_pytest import ChaosFixture
 
 _TELLING_KEYS = r"(?:^|[{,])[ \t]*[\"']?(layer|oracles|safety|seed|timeoutMs|trigger)[\"']?[ \t]*:"
 _EXPLORERS_OUT_FOLDER = "shakeout-out"
@@ -29,7 +29,7 @@ def pytest_addoption(parser: "pytest.Parser") -> None:
 def pytest_configure(config: "pytest.Config") -> None:
     config.addinivalue_line("markers", "shakeout: a test that is an experiment file")
     if config.option.shakeout_tier or config.option.shakeout_out:
-        from shakeout.experiments.in_pytest import configure
+        from shakeout.suites.in_pytest import configure
 
         configure(config)
 
@@ -40,7 +40,7 @@ def pytest_collect_file(file_path: Path, parent: "pytest.Collector") -> "pytest.
         return None
     if not (_has_experiment_keys(file_path) and _is_placed_as_a_test(file_path, parent.session)):
         return None
-    from shakeout.experiments.in_pytest import ExperimentCollector
+    from shakeout.suites.in_pytest import ExperimentCollector
 
     return ExperimentCollector.from_parent(parent, path=file_path)
 
@@ -48,14 +48,14 @@ def pytest_collect_file(file_path: Path, parent: "pytest.Collector") -> "pytest.
 @pytest.fixture
 def chaos(request: "pytest.FixtureRequest") -> "ChaosFixture":
     """Runs an experiment from Python: `chaos.run(path)`, or `await chaos.run_async(path)`."""
-    from shakeout.experiments.in_pytest import ChaosFixture
+    from shakeout.suites.in_pytest import ChaosFixture
 
     return ChaosFixture(request.node)
 
 
 def _is_placed_as_a_test(path: Path, session: "pytest.Session") -> bool:
     """Named on the command line, in a folder called `chaos`, or at or below a `chaos_host.py`."""
-    from shakeout.experiments.layout import nearest_host_file
+    from shakeout.suites.layout import nearest_host_file
 
     if session.isinitpath(path):
         return True

@@ -15,7 +15,7 @@ from shakeout.base.files import json_text
 from shakeout.chaos import Revisions, detect_revisions, load_experiment, load_experiments
 from shakeout.chaos.comparison import ResultSet, compare, read_results
 from shakeout.chaos.loader import yaml_files
-from shakeout.experiments.file_kinds import KINDS, json_schema, kind_of
+from shakeout.suites.file_kinds import KINDS, json_schema, kind_of
 
 SAMPLES = ROOT / "tests/samples/experiments"
 

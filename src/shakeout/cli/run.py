@@ -51,11 +51,11 @@ def run(
     from shakeout.base.files import ensure_writable, json_text, write_text
     from shakeout.chaos.loader import read_files
     from shakeout.chaos.results_file import FILE_NAME, is_deferred, results_document
-    from shakeout.experiments.cases import Case, Conditions
-    from shakeout.experiments.suite import Suite
     from shakeout.report.annotations import annotating, of_run
     from shakeout.report.experiments import show_tally
     from shakeout.report.style import console
+    from shakeout.suites.cases import Case, Conditions
+    from shakeout.suites.suite import Suite
 
     conditions = Conditions(env, tier, baseline, candidate, cold, real_time)
     if hunt and conditions.tier in ("canary", "production"):

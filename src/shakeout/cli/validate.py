@@ -25,11 +25,11 @@ def validate(
     from shakeout.base.files import json_text
     from shakeout.chaos import Experiment
     from shakeout.chaos.loader import ExperimentFile, claim_id, yaml_files
-    from shakeout.experiments.cases import Case
-    from shakeout.experiments.file_kinds import KINDS, json_schema, kind_of
     from shakeout.explore.scenario.reading import scenario_in
     from shakeout.goals.loading import goal_in
     from shakeout.report.style import console, say
+    from shakeout.suites.cases import Case
+    from shakeout.suites.file_kinds import KINDS, json_schema, kind_of
 
     if bool(paths) == (schema is not None):
         raise InputError("give either files to check, or --schema KIND")

@@ -13,7 +13,7 @@ from shakeout.flaky.iteration import Iteration
 from shakeout.flaky.repeater import Repeater
 from shakeout.flaky.station import Suite
 from shakeout.launch.cluster.host import Handler, Unfit
-from shakeout.launch.cluster.parcel import Parcel, under
+from shakeout.launch.cluster.packed_files import PackedFiles, under
 from shakeout.launch.cluster.pool import Pool
 from shakeout.launch.workspace import Layout
 
@@ -41,7 +41,7 @@ async def on_cluster(
 
     try:
         await pool.connect()
-        await pool.start(_Assignment(suite, suite.root, Parcel.of(layout)))
+        await pool.start(_Assignment(suite, suite.root, PackedFiles.of(layout)))
         yield run, pool.threads
     finally:
         await pool.close()
@@ -53,14 +53,14 @@ class _Assignment:
 
     suite: Suite
     root: Path
-    parcel: Parcel
+    packed: PackedFiles
 
     @asynccontextmanager
     async def open(self, home: Path, threads: int) -> AsyncIterator[Handler]:
         project, logs = home / "p", home / "logs"
         for folder in (project, logs):
             folder.mkdir()
-        self.parcel.unpack(project)
+        self.packed.unpack(project)
         root, folder = under(project, self.root), under(project, self.suite.folder)
         command = self.suite.command.relocated(self.root, root)
         program = command.program[0]

@@ -25,7 +25,7 @@ from shakeout.explore.scenario.reading import Scenario
 from shakeout.explore.search.clean_runs import CleanRunFailed
 from shakeout.explore.search.lab import Lab, LabOptions
 from shakeout.launch.cluster.host import Handler, Unfit
-from shakeout.launch.cluster.parcel import Parcel, under
+from shakeout.launch.cluster.packed_files import PackedFiles, under
 from shakeout.launch.cluster.pool import Pool
 
 _REFERENCE = re.compile(r"(?<!\$)\$\{(\w+)\}")
@@ -76,16 +76,16 @@ class ClusterLab(Lab):
         return log
 
     def _assignment(self, baseline: Baseline) -> "_Assignment":
-        parcel = Parcel.of(self.layout)
+        packed = PackedFiles.of(self.layout)
         in_files = [
             secret
             for secret in self.environment.redact.secrets
-            if any(os.fsencode(secret) in content for content, _ in parcel.files.values())
+            if any(os.fsencode(secret) in content for content, _ in packed.files.values())
         ]
         return _Assignment(
             self.scenario,
             replace(self._for_workers, cold=not self.forked, real_time=self.real_time, skip=()),
-            parcel,
+            packed,
             self._variables(),
             in_files,
             baseline.sites,
@@ -108,7 +108,7 @@ class _Assignment:
 
     scenario: Scenario
     options: LabOptions
-    parcel: Parcel
+    packed: PackedFiles
     variables: dict[str, str]
     secrets_in_files: list[str]  # they travel anyway, and must still be redacted
     sites: set[Site]
@@ -116,7 +116,7 @@ class _Assignment:
 
     @asynccontextmanager
     async def open(self, home: Path, threads: int) -> AsyncIterator[Handler]:
-        self.parcel.unpack(home)
+        self.packed.unpack(home)
         os.environ.update(self.variables)
         scenario = replace(
             self.scenario,
@@ -160,10 +160,10 @@ class _Assignment:
             return {name: self._relocated(each, home, name) for name, each in value.items()}
         if isinstance(value, list) and key in _COMMAND_KEYS:
             return [
-                str(under(home, Path(word))) if self.parcel.holds(Path(str(word))) else word
+                str(under(home, Path(word))) if self.packed.holds(Path(str(word))) else word
                 for word in value
             ]
-        if key == "sqlite" and value and self.parcel.holds(Path(value)):
+        if key == "sqlite" and value and self.packed.holds(Path(value)):
             return str(under(home, Path(value)))
         return value
 

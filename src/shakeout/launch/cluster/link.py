@@ -31,11 +31,11 @@ class Link:
         warnings.filterwarnings("ignore", module="distributed")
         self.address = address
         self._dask: Any = distributed
-        self._visit = f"shakeout-{uuid.uuid4().hex}"
-        self._visited: set[str] = set()
+        self._session = f"shakeout-{uuid.uuid4().hex}"
+        self._opened_on: set[str] = set()
         self._client: Any = None
         self._job: Any = None
-        self._identify, self._call, self._leave = _self_contained_functions()
+        self._identify, self._call, self._close_session = _self_contained_functions()
         self._identity = self._identify()
 
     @property
@@ -61,12 +61,12 @@ class Link:
         """Returns once the workers have cleaned up. Those out of reach do so by themselves."""
         if self._client is None:
             return
-        if self._visited and self._client.status == "running":
+        if self._opened_on and self._client.status == "running":
             with suppress(Exception):
                 async with asyncio.timeout(_SECONDS_TO_ANSWER):
-                    there = [each for each in await self.workers() if each in self._visited]
+                    there = [each for each in await self.workers() if each in self._opened_on]
                     await self._client.run(
-                        self._leave, self._visit, workers=there, on_error="ignore"
+                        self._close_session, self._session, workers=there, on_error="ignore"
                     )
         with suppress(Exception):
             async with asyncio.timeout(_SECONDS_TO_CONNECT):
@@ -94,18 +94,18 @@ class Link:
 
     def publish(self, job: Job) -> None:
         """Uploads it once; workers fetch it from each other."""
-        self._job = self._client.submit(bytes, pickle.dumps(job), key=self._visit)
+        self._job = self._client.submit(bytes, pickle.dumps(job), key=self._session)
 
     async def open_job(self, worker: str) -> None:
-        self._visited.add(worker)
-        await self._ask(worker, "arrive", self._job)
+        self._opened_on.add(worker)
+        await self._ask(worker, "open_session", self._job)
 
     async def run_batch(self, worker: str, items: Sequence[object]) -> list[Any]:
         return await self._ask(worker, "serve", pickle.dumps(items))
 
     async def _ask(self, worker: str, function: str, message: object) -> list[Any]:
         executor: Executor = self._client.get_executor(workers=[worker], pure=False)
-        task = asyncio.wrap_future(executor.submit(self._call, function, self._visit, message))
+        task = asyncio.wrap_future(executor.submit(self._call, function, self._session, message))
         # A plain `await` would pass cancellation on, both ways. Dask cannot stop a running task,
         # and its executor raises when a cancelled one finishes.
         await asyncio.wait([task])
@@ -132,19 +132,19 @@ def _self_contained_functions() -> tuple[Callable[..., Any], ...]:
             digest.update(path.read_bytes())
         return metadata.version("shakeout"), digest.hexdigest()
 
-    def call(function: str, visit: str, message: bytes) -> Any:
+    def call(function: str, session: str, message: bytes) -> Any:
         from distributed import get_worker
 
-        from shakeout.launch.cluster import visits
+        from shakeout.launch.cluster import worker_sessions
 
-        return getattr(visits, function)(get_worker(), visit, message)
+        return getattr(worker_sessions, function)(get_worker(), session, message)
 
-    async def leave(visit: str) -> None:
-        from shakeout.launch.cluster import visits
+    async def close_session(session: str) -> None:
+        from shakeout.launch.cluster import worker_sessions
 
-        await visits.leave(visit)
+        await worker_sessions.close_session(session)
 
-    return identify, call, leave
+    return identify, call, close_session
 
 
 def _check_address(address: str) -> None:

@@ -23,6 +23,7 @@ from . import (
     waits,
 )
 from .actions import Actions
+from .cache_warming import CacheWarmer
 from .channel import Channel, Message
 from .children import Children
 from .connections import ConnectionGuard
@@ -32,7 +33,6 @@ from .frames import Frames
 from .hooks import after_import, on_event
 from .mcp_callers import McpCallers
 from .preloading import CannotFork, Preloader
-from .rehearsal import Rehearsal
 from .senders import Senders
 from .set_up import SharedSetUp
 from .skipping import Timekeeper
@@ -77,17 +77,17 @@ def boot() -> None:
     blocking.install()
     transactions.install(actions, settings["databases"])
     if os.environ.pop("SHAKEOUT_PARENT", None):
-        rehearsal = Rehearsal()
-        order = _become_parent(channel, rehearsal)
+        warmer = CacheWarmer()
+        order = _become_parent(channel, warmer)
 
         def join_run() -> None:
-            _begin_child(rehearsal)
+            _begin_child(warmer)
             _join_run(channel, actions, guard, settings)
 
         if order["op"] == "branch":
             os.environ["SHAKEOUT_OWNER"] = "parent"
             stdin.install(channel, frames)
-            between_runs = functools.partial(rehearsal.between_children, freeze=False)
+            between_runs = functools.partial(warmer.between_children, freeze=False)
             set_up = SharedSetUp(channel, actions.keeper, _libraries(), settings)
             set_up.begin(order["port"], between_runs, join_run)
         else:
@@ -161,7 +161,7 @@ def _run_the_sitecustomize_that_we_hid() -> None:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
-def _become_parent(channel: Channel, carer: Rehearsal | Entropy) -> Message:
+def _become_parent(channel: Channel, carer: CacheWarmer | Entropy) -> Message:
     plan = channel.ask(op="parent", pid=os.getpid(), arguments=len(sys.argv) - 1)
     gc.disable()  # collections during the imports would find almost nothing
     preloader = Preloader(plan)
@@ -185,7 +185,7 @@ def _become_parent(channel: Channel, carer: Rehearsal | Entropy) -> Message:
     return order
 
 
-def _begin_child(carer: Rehearsal | Entropy) -> None:
+def _begin_child(carer: CacheWarmer | Entropy) -> None:
     carer.begin_child()
     atexit.register(carer.end_child)
 

@@ -20,7 +20,7 @@ from typing import Any
 _PIPE_BYTES = 60_000
 
 
-class Rehearsal:
+class CacheWarmer:
     def __init__(self) -> None:
         self._memoised: list[Callable[..., object]] = []
         self._types: dict[int, object] = {}  # by address, which a child shares with its parent

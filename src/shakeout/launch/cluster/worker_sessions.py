@@ -1,4 +1,4 @@
-"""What runs inside a Dask worker: one host process for each client's visit."""
+"""What runs inside a Dask worker: one host process for each client's session."""
 
 import asyncio
 import itertools
@@ -20,7 +20,7 @@ _ENDED = pickle.dumps(Failure("Shakeout's process there has ended"))
 
 _lock = threading.Lock()
 _hosts: dict[str, "_Host"] = {}
-_over: set[str] = set()  # the order to leave skips Dask's queue, so it may overtake the arrival
+_over: set[str] = set()  # the order to close skips Dask's queue, so it may overtake the opening
 
 
 class _Host:
@@ -71,37 +71,40 @@ class _Host:
             each.set_result(_ENDED)
 
 
-def arrive(worker: Any, visit: str, job: bytes) -> bytes:
+def open_session(worker: Any, session: str, job: bytes) -> bytes:
     with _lock:
-        if visit in _over or visit in _hosts:
+        if session in _over or session in _hosts:
             return _ENDED
         try:
-            host = _hosts[visit] = _Host(worker.state.nthreads)
+            host = _hosts[session] = _Host(worker.state.nthreads)
         except OSError as error:
             return pickle.dumps(Failure(f"cannot start a process: {error.strerror}"))
-    worker.loop.add_callback(_leave_with_client, worker, visit)
+    worker.loop.add_callback(_close_with_client, worker, session)
     return host.ask(job)
 
 
-def serve(_worker: Any, visit: str, batch: bytes) -> bytes:
-    host = _hosts.get(visit)
+def serve(_worker: Any, session: str, batch: bytes) -> bytes:
+    host = _hosts.get(session)
     return host.ask(batch) if host else _ENDED
 
 
-async def leave(visit: str) -> None:
+async def close_session(session: str) -> None:
     with _lock:
-        _over.add(visit)
-        host = _hosts.get(visit)
+        _over.add(session)
+        host = _hosts.get(session)
     if host is not None:
         await asyncio.to_thread(host.close)
-        _hosts.pop(visit, None)
+        _hosts.pop(session, None)
 
 
-async def _leave_with_client(worker: Any, visit: str) -> None:
-    """A visit is named after a task, which the scheduler forgets when its client has gone."""
+async def _close_with_client(worker: Any, session: str) -> None:
+    """A session is named after a task, which the scheduler forgets when its client has gone."""
     try:
         with suppress(OSError, RuntimeError):  # the scheduler has gone, or the worker is closing
-            while visit in _hosts and (await worker.scheduler.get_task_status(keys=[visit]))[visit]:
+            while (
+                session in _hosts
+                and (await worker.scheduler.get_task_status(keys=[session]))[session]
+            ):
                 await asyncio.sleep(_SECONDS_BETWEEN_CHECKS)
     finally:
-        await leave(visit)
+        await close_session(session)

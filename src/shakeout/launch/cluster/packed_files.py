@@ -11,7 +11,7 @@ from shakeout.launch.workspace import File, Folder, Layout
 
 
 @dataclass
-class Parcel:
+class PackedFiles:
     """Entries are named by their absolute paths on the machine that packed them."""
 
     folders: list[Path] = field(default_factory=list)  # parents first
@@ -20,9 +20,9 @@ class Parcel:
 
     @classmethod
     def of(cls, layout: Layout) -> Self:
-        parcel = cls()
-        parcel._pack(layout.root, Path(os.sep), layout.originals)
-        return parcel
+        packed = cls()
+        packed._pack(layout.root, Path(os.sep), layout.originals)
+        return packed
 
     def holds(self, path: Path) -> bool:
         return path in self.files or path in self.folders

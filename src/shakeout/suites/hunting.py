@@ -15,8 +15,8 @@ from shakeout.chaos import ChaosRunResult, Experiment
 from shakeout.chaos.errors import ChaosInjectionNotActivatedError
 from shakeout.chaos.randomness import SeededRandom
 from shakeout.chaos.results_file import Hunt
-from shakeout.experiments.cases import Case, Session
-from shakeout.experiments.layout import nearest_host_file
+from shakeout.suites.cases import Case, Session
+from shakeout.suites.layout import nearest_host_file
 
 _REPEATS = 3
 # Any other text is quoted, so that no YAML reader takes it for a number or a switch.

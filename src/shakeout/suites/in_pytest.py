@@ -15,10 +15,10 @@ from shakeout.chaos.hosting import HostSource
 from shakeout.chaos.loader import claim_id, read_file
 from shakeout.chaos.results_file import FILE_NAME, is_deferred, results_document
 from shakeout.chaos.runner import run_to_completion
-from shakeout.experiments.cases import Case, Conditions, Session
-from shakeout.experiments.kept_session import KeptSession
 from shakeout.report.experiments import explain
 from shakeout.report.style import inert
+from shakeout.suites.cases import Case, Conditions, Session
+from shakeout.suites.kept_session import KeptSession
 
 Given = str | os.PathLike[str] | Experiment | Mapping[str, Any]
 

@@ -8,10 +8,10 @@ from rich.console import Console
 
 from shakeout.chaos import ChaosRunResult
 from shakeout.chaos.results_file import Hunt
-from shakeout.experiments.cases import Case, Conditions, Session
-from shakeout.experiments.hunting import hunt
 from shakeout.report.experiments import show_experiment, show_hunt
 from shakeout.report.style import console, say
+from shakeout.suites.cases import Case, Conditions, Session
+from shakeout.suites.hunting import hunt
 
 _SECONDS_BETWEEN_LINES = 15
 

@@ -14,7 +14,7 @@ from shakeout.base.errors import InputError
 from shakeout.chaos import Host, Policy
 from shakeout.chaos.hosting import HostSource
 from shakeout.chaos.loader import ExperimentFile
-from shakeout.experiments.layout import HOST_FILE, nearest_host_file, project_root
+from shakeout.suites.layout import HOST_FILE, nearest_host_file, project_root
 
 # Each host's folder, the one in use last, with those of its modules that another's has displaced.
 _displaced: dict[Path, dict[str, ModuleType]] = {}

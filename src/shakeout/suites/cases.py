@@ -21,8 +21,8 @@ from shakeout.chaos.errors import misconfigured
 from shakeout.chaos.hosting import HostSource
 from shakeout.chaos.loader import ExperimentFile
 from shakeout.chaos.policy import TIERS
-from shakeout.experiments.hosts import HostFile, find_host_file, import_host_file
-from shakeout.experiments.layout import HOST_FILE, project_root
+from shakeout.suites.hosts import HostFile, find_host_file, import_host_file
+from shakeout.suites.layout import HOST_FILE, project_root
 
 if TYPE_CHECKING:
     from shakeout.explore.search.lab import Lab

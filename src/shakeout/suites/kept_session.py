@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from shakeout.chaos import ChaosRunResult
 from shakeout.chaos.runner import new_runner, run_to_completion
-from shakeout.experiments.cases import Case, Conditions, Session
+from shakeout.suites.cases import Case, Conditions, Session
 
 
 class KeptSession:
