@@ -24,10 +24,10 @@ from shakeout.guard import (
     WillRetryError,
     is_transient,
 )
-from shakeout.guard.errors import InDoubtError
-from shakeout.guard.hints import retry_after
-from shakeout.guard.policy import default_backoff
-from shakeout.guard.state import RunState
+from shakeout.guard.core.errors import InDoubtError
+from shakeout.guard.core.hints import retry_after
+from shakeout.guard.core.policy import default_backoff
+from shakeout.guard.core.state import RunState
 
 
 class Model:

@@ -23,9 +23,9 @@ from shakeout.guard import (
     is_transient,
     once,
 )
-from shakeout.guard.endings import ending_of
-from shakeout.guard.hooks import require_hooks
-from shakeout.guard.replies import failure
+from shakeout.guard.adapters.hooks import require_hooks
+from shakeout.guard.core.endings import ending_of
+from shakeout.guard.core.replies import failure
 
 pytestmark = pytest.mark.xdist_group("guard")
 KITS = [kit for kit in ALL_KITS if "async" not in kit.name]

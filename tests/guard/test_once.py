@@ -15,7 +15,7 @@ import pytest
 
 from shakeout.base.errors import InputError
 from shakeout.guard import InDoubtError, Journal, effect_scope, idempotency_key, once
-from shakeout.guard import effects as protocol
+from shakeout.guard.journal import effects as protocol
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -1,9 +1,8 @@
-"""Protection for agents. The core knows no framework; each adapter is a module of its own."""
+"""Protection for agents. Each framework's guard is a module of its own beside this one."""
 
-from shakeout.guard.attempts import Attempt, Event
-from shakeout.guard.classifier import failure_reason
-from shakeout.guard.effects import effect_scope, idempotency_key, once
-from shakeout.guard.errors import (
+from shakeout.guard.core.attempts import Event
+from shakeout.guard.core.classifier import failure_reason
+from shakeout.guard.core.errors import (
     BadReplyError,
     GuardError,
     InDoubtError,
@@ -12,13 +11,14 @@ from shakeout.guard.errors import (
     RunFailedError,
     WillRetryError,
 )
-from shakeout.guard.hints import is_transient
-from shakeout.guard.history import repair_history
-from shakeout.guard.journal import Journal
-from shakeout.guard.outcomes import Outcome, submission
-from shakeout.guard.policy import Decision, Failover, Retry, Switch
+from shakeout.guard.core.hints import is_transient
+from shakeout.guard.core.history import repair_history
+from shakeout.guard.core.outcomes import Outcome, submission
+from shakeout.guard.core.policy import Attempt, Decision, Failover, Retry, Switch
+from shakeout.guard.core.tracker import Tracker
+from shakeout.guard.journal.effects import effect_scope, idempotency_key, once
+from shakeout.guard.journal.entries import Journal
 from shakeout.guard.run import Run, current_run
-from shakeout.guard.tracker import Tracker
 
 __all__ = [
     "Attempt",

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from shakeout.base.errors import InputError, missing_extra, suggest
-from shakeout.guard.hints import is_transient
-from shakeout.guard.policy import Retry
+from shakeout.guard.core.hints import is_transient
+from shakeout.guard.core.policy import Retry
 
 if TYPE_CHECKING:
     from pydantic_ai import Agent
@@ -49,7 +49,7 @@ def guarded_agent(
     try:
         from pydantic_ai import Agent, ModelSettings
 
-        from shakeout.guard.pydantic_ai import ModelCallsOnly
+        from shakeout.guard.adapters.pydantic_ai import ModelCallsOnly
     except ImportError:
         raise missing_extra("calling a model", "models") from None
 

@@ -7,17 +7,18 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar, Unpack
 
 from shakeout.base.errors import suggest
-from shakeout.guard.arguments import check_annotations
-from shakeout.guard.attempts import OpenAttempt
-from shakeout.guard.classifier import Failed, reason_of
-from shakeout.guard.database import Database, Location
-from shakeout.guard.errors import BadReplyError, RunCancelledError
-from shakeout.guard.history import INTERRUPTED, Format, read_call, result_item
-from shakeout.guard.outcomes import Outcome, plain
-from shakeout.guard.replies import Call, Reply, parsed_arguments
-from shakeout.guard.sdk import guarded_client
-from shakeout.guard.state import InTool, Options, RunState, Status, checked, current
-from shakeout.guard.tracker import Tracker
+from shakeout.guard.adapters.sdk import guarded_client
+from shakeout.guard.core.arguments import check_annotations
+from shakeout.guard.core.attempts import OpenAttempt
+from shakeout.guard.core.classifier import Failed, reason_of
+from shakeout.guard.core.errors import BadReplyError, RunCancelledError
+from shakeout.guard.core.history import INTERRUPTED, Format, read_call, result_item
+from shakeout.guard.core.outcomes import Outcome, plain
+from shakeout.guard.core.replies import Call, Reply, parsed_arguments
+from shakeout.guard.core.state import InTool, Options, RunState, Status, checked, current
+from shakeout.guard.core.tracker import Tracker
+from shakeout.guard.journal.database import Location
+from shakeout.guard.journal.stored_runs import StoredRun
 
 Client = TypeVar("Client")
 Tool = TypeVar("Tool", bound=Callable[..., Any])
@@ -45,8 +46,8 @@ class Run:
     ) -> None:
         if store is not None and not id:
             raise ValueError("a stored run needs an `id` to be found by")
-        database = None if store is None else Database(store)
-        self._state = RunState(checked(options), str(id), database)
+        stored = None if store is None else StoredRun(store, str(id))
+        self._state = RunState(checked(options), stored)
 
     @property
     def status(self) -> Status:

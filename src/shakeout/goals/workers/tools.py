@@ -18,7 +18,7 @@ from shakeout.goals.rules.calls import Permit, Request
 from shakeout.goals.workers import functions, results
 from shakeout.goals.workers.session import Halt, Session, Stretch
 from shakeout.guard import failure_reason
-from shakeout.guard.tracker import Tracker
+from shakeout.guard.core.tracker import Tracker
 
 KEY_PARAMETER = "idempotency_key"
 RETRY_WAITS = (0.1, 0.2)  # seconds

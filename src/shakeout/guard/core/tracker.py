@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from shakeout.guard.classifier import failure_reason, is_denied
+from shakeout.guard.core.classifier import failure_reason, is_denied
 
 _MOST_RESTORED = 64
 _LONGEST_NAME = 256

@@ -7,12 +7,12 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextvars import ContextVar, Token
-from typing import Any, Literal, TypedDict, TypeVar, get_args
+from typing import Any, Literal, Protocol, TypedDict, TypeVar, get_args
 
 from shakeout.base.errors import suggest
-from shakeout.guard.arguments import Offer
-from shakeout.guard.attempts import Event, ModelCall, Observer, OpenAttempt
-from shakeout.guard.classifier import (
+from shakeout.guard.core.arguments import Offer
+from shakeout.guard.core.attempts import Event, ModelCall, Observer, OpenAttempt
+from shakeout.guard.core.classifier import (
     Failed,
     FailedIf,
     failure_reason,
@@ -20,14 +20,13 @@ from shakeout.guard.classifier import (
     is_denied,
     reason_of,
 )
-from shakeout.guard.database import Database
-from shakeout.guard.errors import GuardError, RunCancelledError, RunFailedError, WillRetryError
-from shakeout.guard.hints import retry_after
-from shakeout.guard.history import Result, Step, unfinished_turns
-from shakeout.guard.outcomes import Kind, Outcome, digest, plain, read_json, without_secrets
-from shakeout.guard.policy import Failover, Retry, check_callbacks
-from shakeout.guard.replies import Reply, check, parsed_arguments
-from shakeout.guard.tracker import Fallbacks, Targets, Tracker
+from shakeout.guard.core.errors import GuardError, RunCancelledError, RunFailedError, WillRetryError
+from shakeout.guard.core.hints import retry_after
+from shakeout.guard.core.history import Result, Step, unfinished_turns
+from shakeout.guard.core.outcomes import Kind, Outcome, digest, plain, read_json, without_secrets
+from shakeout.guard.core.policy import Failover, Retry, check_callbacks
+from shakeout.guard.core.replies import Reply, check, parsed_arguments
+from shakeout.guard.core.tracker import Fallbacks, Targets, Tracker
 
 Status = Literal["running", "paused", "cancelled", "failed", "completed"]
 Items = TypeVar("Items", bound=Sequence[Any])
@@ -105,10 +104,19 @@ class InTool:
         current.reset(self._token)
 
 
+class EventStore(Protocol):
+    """Where a stored run keeps its events, as JSON and numbered from 0."""
+
+    def events_from(self, number: int) -> list[str]: ...
+
+    def add(self, number: int, event: str) -> bool:
+        """False if there is an event of that number already."""
+
+
 class RunState:
     """A stored run is a list of events, and its state is what replaying them gives."""
 
-    def __init__(self, options: Options, id: str = "", store: Database | None = None) -> None:
+    def __init__(self, options: Options, store: EventStore | None = None) -> None:
         retry = options["retry"]
         assert isinstance(retry, Retry)
         self.retry = retry
@@ -124,7 +132,7 @@ class RunState:
         self.thread_offers: dict[str, Offer] = {}  # by the id of the reply that ends each
         self.verdicts: dict[int, tuple[object, str | None]] = {}  # by the id of a result
         self._tool_rests: dict[str, float] = {}  # when each tool's service may be asked again
-        self._options, self._id, self._store = options, id, store
+        self._options, self._store = options, store
         self._expected: dict[str, dict[str, Any]] = {}
         self._events = self._turns = self._whole_items = 0
         self._has_recalled = False
@@ -311,9 +319,8 @@ class RunState:
     def catch_up(self) -> None:
         if self._store is None:
             return
-        sql = "select event from shakeout_run_events where run = ? and number >= ? order by number"
-        with self._lock, self._store.session() as session:
-            for (text,) in session.execute(sql, self._id, self._events).fetchall():
+        with self._lock:
+            for text in self._store.events_from(self._events):
                 self._apply(json.loads(text))
 
     def _call_event(self, call_id: str, tool: str, arguments: object) -> dict[str, Any]:
@@ -344,15 +351,12 @@ class RunState:
     def _append(self, event: dict[str, Any]) -> bool:
         """False if another process has added to the run since it was last read."""
         if self._store is not None:
-            sql = "insert into shakeout_run_events values (?, ?, ?) on conflict do nothing"
             hidden = {
                 name: without_secrets(plain(event[name]))
                 for name in event.keys() & {"result", "error", "detail"}
             }
-            with self._store.session() as session:
-                text = json.dumps(event | hidden)
-                if not session.execute(sql, self._id, self._events, text).rowcount:
-                    return False
+            if not self._store.add(self._events, json.dumps(event | hidden)):
+                return False
         self._apply(event)
         return True
 

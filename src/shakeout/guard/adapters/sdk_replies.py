@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from shakeout.guard.classifier import fields_of
-from shakeout.guard.history import field, read_call
-from shakeout.guard.replies import Call, Reply, failure
+from shakeout.guard.core.classifier import fields_of
+from shakeout.guard.core.history import field, read_call
+from shakeout.guard.core.replies import Call, Reply, failure
 
 # Reasoning alone answers nothing.
 _THOUGHTS = ("reasoning", "thinking", "redacted_thinking")

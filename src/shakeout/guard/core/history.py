@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Literal
 
-from shakeout.guard.outcomes import failure_text
-from shakeout.guard.replies import Call
+from shakeout.guard.core.outcomes import failure_text
+from shakeout.guard.core.replies import Call
 
 INTERRUPTED = (
     "the call was interrupted before its result was saved, so it may or may not have taken effect"

@@ -2,32 +2,32 @@
 
 import copy
 import dataclasses
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agents import Model, ModelProvider, ModelSettings, OpenAIChatCompletionsModel
 from agents.models._retry_runtime import provider_managed_retries_disabled
 
-from shakeout.guard.attempts import ModelCall, OpenAttempt
-from shakeout.guard.history import field, repair_history
-from shakeout.guard.sdk_replies import Responses
-from shakeout.guard.state import RunState
-
-if TYPE_CHECKING:
-    from shakeout.guard.openai_agents import _Guards
+from shakeout.guard.adapters.sdk_replies import Responses
+from shakeout.guard.core.attempts import ModelCall, OpenAttempt
+from shakeout.guard.core.history import Step, field, repair_history
+from shakeout.guard.core.state import RunState
 
 # The runner acts on these, so they wait until the attempt is known to be clean.
 _DECISIVE = ("response.output_item.done", "response.completed")
 _FATAL = ("response.incomplete", "response.failed")
 
+# From a request to the run that makes it, and to how that run reads its history.
+RunFor = Callable[[object], tuple[RunState, Callable[[list[Any]], list[Step]]]]
+
 _finish_reasons: ContextVar[list[str]] = ContextVar("finish_reasons")
 
 
 class GuardedModel(Model):
-    def __init__(self, model: Model | str | None, provider: ModelProvider, guards: "_Guards"):
-        self._given, self._provider, self._guards = model, provider, guards
+    def __init__(self, model: Model | str | None, provider: ModelProvider, run_for: RunFor):
+        self._given, self._provider, self._run_for = model, provider, run_for
         self._models: dict[object, tuple[object, Model]] = {}
 
     def _model(self, given: Model | str | None) -> Any:
@@ -99,7 +99,7 @@ class GuardedModel(Model):
             yield event
 
     def _begin(self, input: Any) -> tuple[RunState, ModelCall, Any]:
-        (run, steps_of), sent = self._guards.run_for(input), input
+        (run, steps_of), sent = self._run_for(input), input
         if isinstance(input, list):
             sent = run.prepare(input, repair_history, steps_of)
             input = run.rewritten(sent)

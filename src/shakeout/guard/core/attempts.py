@@ -13,17 +13,12 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import MethodType
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Protocol, Self
 
-from shakeout.guard.classifier import reason_of
-from shakeout.guard.errors import BadReplyError, RetryExhaustedError, WillRetryError
-from shakeout.guard.hints import is_permanent, retry_after
-from shakeout.guard.policy import Decision, Switch
-
-if TYPE_CHECKING:
-    from tenacity import RetryCallState
-
-    from shakeout.guard.state import RunState
+from shakeout.guard.core.classifier import reason_of
+from shakeout.guard.core.errors import BadReplyError, RetryExhaustedError, WillRetryError
+from shakeout.guard.core.hints import is_permanent, retry_after
+from shakeout.guard.core.policy import Attempt, Decision, Failover, Retry, Switch
 
 _ACCEPT = Decision()
 _AGAIN = Decision(retry=True)
@@ -42,17 +37,22 @@ class Event:
 Observer = Callable[[Event], object]
 
 
-@dataclass(slots=True, eq=False)
-class Attempt:
-    """One request to one model. Its input, options and output are in the library's own types."""
+class OwningRun(Protocol):
+    """What a model call needs of the run that makes it."""
 
-    number: int  # from 1
-    model: Any
-    input: Any
-    options: Mapping[str, Any]
-    output: Any = None  # partial or None, if it failed
-    error: Exception | None = None
-    text: str = ""  # the output's
+    retry: Retry
+    failover: Failover | None
+    observer: Observer | None
+    stand_ins: dict[object, Any]
+    rests: dict[object, tuple[Any, float]]
+
+    def raise_if_cancelled(self) -> None: ...
+
+    def tell(self, kind: Any, data: object = None, error: Exception | None = None) -> None: ...
+
+    def sleep(self, seconds: float) -> None: ...
+
+    async def asleep(self, seconds: float) -> None: ...
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -60,7 +60,7 @@ class OpenAttempt(Attempt):
     """An attempt as its adapter sees it."""
 
     timeout: float
-    run: "RunState" = field(repr=False)
+    run: OwningRun = field(repr=False)
     interrupts: tuple[type[Exception], ...] = field(repr=False)
     expires: float = field(repr=False)
     is_stream: bool = False
@@ -120,7 +120,7 @@ class ModelCall:
 
     def __init__(
         self,
-        run: "RunState",
+        run: OwningRun,
         model: Any,
         input: Any,
         options: Mapping[str, Any],
@@ -138,35 +138,29 @@ class ModelCall:
         self._turn_to(run.stand_ins.get(self._key, model), input)
 
     def __iter__(self) -> Iterator[OpenAttempt]:
-        while True:
-            yield self._begin()
-            # Nearly every call ends with its first attempt, and need not pay for tenacity.
-            if self._judge():
-                from tenacity import Retrying
-
-                for each in Retrying(sleep=self._run.sleep, **self._rules()):
-                    is_first = each.retry_state.attempt_number == 1
-                    if not is_first:
-                        yield self._begin()
-                    each.retry_state.set_result(is_first or self._judge())
-            if (wait := self._conclude()) is None:
-                return
+        yield self._begin()
+        while (wait := self._wait_for_next()) is not None:
             self._run.sleep(wait)
+            yield self._begin()
 
     async def __aiter__(self) -> AsyncIterator[OpenAttempt]:
-        while True:
-            yield self._begin()
-            if self._judge():
-                from tenacity import AsyncRetrying
-
-                async for each in AsyncRetrying(sleep=self._run.asleep, **self._rules()):
-                    is_first = each.retry_state.attempt_number == 1
-                    if not is_first:
-                        yield self._begin()
-                    each.retry_state.set_result(is_first or self._judge())
-            if (wait := self._conclude()) is None:
-                return
+        yield self._begin()
+        while (wait := self._wait_for_next()) is not None:
             await self._run.asleep(wait)
+            yield self._begin()
+
+    def _wait_for_next(self) -> float | None:
+        """Seconds until the next attempt, or None if the last is accepted. Raises at the end."""
+        if self._judge():
+            assert self._error is not None
+            if self._attempts <= self._retry.max_retries:
+                chosen = self._decision.backoff or self._retry.backoff(self._attempts)
+                wait = max(chosen, retry_after(self._error))
+                if time.monotonic() + wait < self._expires:
+                    self._prepare_retry()
+                    return wait
+            self._error = RetryExhaustedError(self._error, self._attempts - 1)
+        return self._conclude()
 
     def _turn_to(self, model: Any, input: Any) -> None:
         self._model, self._input, self._options = model, input, self._original[1]
@@ -215,26 +209,7 @@ class ModelCall:
         self._error = error
         return retry.max_retries > 0 and retry_after(error) <= retry.max_retry_after
 
-    def _rules(self) -> dict[str, Any]:
-        from tenacity import retry_if_result, stop_after_attempt, stop_before_delay
-
-        time_left = self._expires - time.monotonic()
-        return {
-            "retry": retry_if_result(bool),
-            "stop": stop_after_attempt(self._retry.max_retries + 1) | stop_before_delay(time_left),
-            "wait": self._wait,
-            "before_sleep": self._prepare_retry,
-            "retry_error_callback": self._exhaust,
-        }
-
-    def _wait(self, _: "RetryCallState") -> float:
-        assert self._error is not None
-        if self._attempts > self._retry.max_retries:
-            return 0.0  # tenacity asks for the wait before it asks whether to stop
-        chosen = self._decision.backoff or self._retry.backoff(self._attempts)
-        return max(chosen, retry_after(self._error))
-
-    def _prepare_retry(self, _: "RetryCallState") -> None:
+    def _prepare_retry(self) -> None:
         decision = self._decision
         self._promise_another()
         if decision.input is not None:
@@ -243,10 +218,6 @@ class ModelCall:
                 self.new_history = decision.input
         if decision.options:
             self._options = {**self._options, **decision.options}
-
-    def _exhaust(self, _: "RetryCallState") -> None:
-        assert self._error is not None
-        self._error = RetryExhaustedError(self._error, self._attempts - 1)
 
     def _promise_another(self) -> None:
         if self._last.is_stream:

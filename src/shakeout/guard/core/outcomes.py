@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from shakeout.base.secrets import HIDDEN, Redactor, is_credential_field
-from shakeout.guard.classifier import failure_reason, fields_of
+from shakeout.guard.core.classifier import failure_reason, fields_of
 
 Kind = Literal["success", "terminal_failure", "denied"]
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from shakeout.base.errors import suggest
-from shakeout.guard.errors import BadReplyError
+from shakeout.guard.core.errors import BadReplyError
 
 _TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),

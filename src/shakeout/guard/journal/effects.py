@@ -16,15 +16,15 @@ from types import UnionType
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from shakeout.base.durations import duration_text
-from shakeout.guard import journal as entries
-from shakeout.guard.classifier import FailedIf, failure_reason, is_denied, reason_of
-from shakeout.guard.database import Location, Session
-from shakeout.guard.errors import InDoubtError
-from shakeout.guard.identity import Identity
-from shakeout.guard.journal import Effect, Journal
-from shakeout.guard.outcomes import digest
-from shakeout.guard.policy import check_callbacks
-from shakeout.guard.state import pass_on_verdict, readable
+from shakeout.guard.core.classifier import FailedIf, failure_reason, is_denied, reason_of
+from shakeout.guard.core.errors import InDoubtError
+from shakeout.guard.core.outcomes import digest
+from shakeout.guard.core.policy import check_callbacks
+from shakeout.guard.core.state import pass_on_verdict, readable
+from shakeout.guard.journal import entries
+from shakeout.guard.journal.database import Location, Session
+from shakeout.guard.journal.entries import Effect, Journal
+from shakeout.guard.journal.identity import Identity
 
 Tool = TypeVar("Tool", bound=Callable[..., Any])
 # A number is a wait in seconds; a function is the user's, and its result is sent back.

@@ -10,8 +10,8 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableBinding
 
-from shakeout.guard.attempts import OpenAttempt
-from shakeout.guard.replies import Call, Reply
+from shakeout.guard.core.attempts import OpenAttempt
+from shakeout.guard.core.replies import Call, Reply
 
 _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 # For other providers, a missing finish reason proves nothing.

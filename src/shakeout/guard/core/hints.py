@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from shakeout.guard.classifier import fields_of
-from shakeout.guard.errors import BadReplyError
+from shakeout.guard.core.classifier import fields_of
+from shakeout.guard.core.errors import BadReplyError
 
 _DEEPEST_CAUSE = 8
 # Some frameworks keep an error from inside a reply only as text.

@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from shakeout.guard.database import Database, Location, Session
-from shakeout.guard.outcomes import plain, redact, without_secrets
+from shakeout.guard.core.outcomes import plain, redact, without_secrets
+from shakeout.guard.journal.database import Database, Location, Session
 
 JOURNAL_VARIABLE = "SHAKEOUT_JOURNAL"
 DEFAULT_JOURNAL = "shakeout-journal.db"

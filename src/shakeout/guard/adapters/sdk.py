@@ -8,11 +8,11 @@ import inspect
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, TypeVar
 
-from shakeout.guard.arguments import Offer
-from shakeout.guard.attempts import OpenAttempt
-from shakeout.guard.history import field, repair_history, steps_of
-from shakeout.guard.sdk_replies import Reader, reader_for
-from shakeout.guard.state import RunState
+from shakeout.guard.adapters.sdk_replies import Reader, reader_for
+from shakeout.guard.core.arguments import Offer
+from shakeout.guard.core.attempts import OpenAttempt
+from shakeout.guard.core.history import field, repair_history, steps_of
+from shakeout.guard.core.state import RunState
 
 Client = TypeVar("Client")
 

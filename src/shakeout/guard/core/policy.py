@@ -1,14 +1,11 @@
-"""The settings for retries and failover, and what their callbacks answer."""
+"""The settings for retries and failover, and what their callbacks get and answer."""
 
 import inspect
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from shakeout.guard.attempts import Attempt
+from typing import Any
 
 # Not the module's own generator: processes that share a seed would all come back together.
 _jitter = random.SystemRandom().random
@@ -17,6 +14,19 @@ _jitter = random.SystemRandom().random
 def default_backoff(retry: int, jitter: Callable[[], float] = _jitter) -> float:
     """Seconds before retry number `retry`: 0.1, doubling up to 10, plus up to half as much."""
     return min(0.1 * 2.0 ** min(retry - 1, 7), 10.0) * (1 + jitter() / 2)
+
+
+@dataclass(slots=True, eq=False)
+class Attempt:
+    """One request to one model. Its input, options and output are in the library's own types."""
+
+    number: int  # from 1
+    model: Any
+    input: Any
+    options: Mapping[str, Any]
+    output: Any = None  # partial or None, if it failed
+    error: Exception | None = None
+    text: str = ""  # the output's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +49,7 @@ class Retry:
     max_retries: int = 0
     _: KW_ONLY
     retry_if: Callable[[Exception], bool] | None = None  # by default, all but permanent errors
-    should_retry: "Callable[[Attempt], Decision | None] | None" = None  # replaces `retry_if`
+    should_retry: Callable[[Attempt], Decision | None] | None = None  # replaces `retry_if`
     backoff: Callable[[int], float] = default_backoff
     max_retry_after: float = 60.0  # a provider that asks for a longer wait is not retried
     timeout: float = 300.0  # for one attempt, to the end of its stream
@@ -73,7 +83,7 @@ class Failover:
     It returns a model, a `Switch`, or None to give up.
     """
 
-    select: "Sequence[Any] | Callable[[Attempt], Any]"
+    select: Sequence[Any] | Callable[[Attempt], Any]
     _: KW_ONLY
     max_failovers: int | None = None  # by default the length of the list, or 1 for a function
     fail_over_if: Callable[[Exception, Any], bool] | None = None  # gets the partial output too

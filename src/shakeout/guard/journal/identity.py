@@ -10,7 +10,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from shakeout.guard.classifier import fields_of
+from shakeout.guard.core.classifier import fields_of
 
 # What frameworks inject into a tool tells of the run, and differs between two tries at one action.
 # By class, with the attributes in which the user's own data may ride along.

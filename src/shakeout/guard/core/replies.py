@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from shakeout.guard.arguments import Offer
-from shakeout.guard.classifier import fields_of
-from shakeout.guard.endings import ending_of
-from shakeout.guard.errors import BadReplyError
+from shakeout.guard.core.arguments import Offer
+from shakeout.guard.core.classifier import fields_of
+from shakeout.guard.core.endings import ending_of
+from shakeout.guard.core.errors import BadReplyError
 
 
 @dataclass(slots=True)
