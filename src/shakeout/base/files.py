@@ -1,8 +1,9 @@
 """Reading text as people save it, and writing files that are never seen half-written."""
 
-import codecs
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,6 @@ from shakeout.base.errors import InputError
 
 MAX_FILE_BYTES = 2 * 1024 * 1024
 MAX_JSON_VALUES = 8_000_000
-
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -32,10 +25,8 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
-    data = read_bytes(path, limit)
-    encoding = encoding_of(data)
     try:
-        return data.decode(encoding)
+        return decode(read_bytes(path, limit))
     except UnicodeDecodeError as error:
         # Guessing a legacy code page could change an amount's currency sign without a word.
         line = error.object[: error.start].count(b"\n") + 1
@@ -70,24 +61,27 @@ def check_version(version: object, newest: int, path: Path) -> None:
         raise InputError(f"this Shakeout reads version {newest}, not {version}; upgrade it", path)
 
 
-def encoding_of(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if data[1:2] == b"\0":
-        return "utf-16-le"
-    return "utf-16-be" if data[:1] == b"\0" else "utf-8-sig"
+def decode(data: bytes, errors: str = "strict") -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, told apart as `json` does."""
+    return data.decode(json.detect_encoding(data), errors)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a draft to write, which takes the place of `path` unless the block raises."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
+        with replacing(path) as draft:
             draft.write_text(text, encoding="utf-8", errors="backslashreplace")
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write this file: {error.strerror}", path) from None
 

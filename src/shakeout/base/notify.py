@@ -4,10 +4,8 @@ This is one delivery. Whoever owns the news keeps it until a delivery succeeds, 
 hear it twice, and knows a repeat by its id.
 """
 
-import contextlib
 import json
 import os
-import signal
 import subprocess
 import tempfile
 from collections.abc import Mapping
@@ -20,6 +18,7 @@ from urllib.parse import quote, urlsplit
 from pydantic import Field, model_validator
 
 from shakeout.base.documents import LenientSection, problem
+from shakeout.base.processes import signal_group
 from shakeout.base.secrets import Redactor
 from shakeout.base.wording import clip
 
@@ -93,8 +92,7 @@ def _run(command: str, notice: Notice, folder: Path | str | None, seconds: float
             raise NotifyError(f"the command did not end within {seconds:g} s") from None
         finally:
             if process.returncode is None:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                signal_group(process.pid)
                 process.wait()
         if code:
             output.seek(0)

@@ -53,6 +53,12 @@ _CREDENTIAL_IN_TEXT = re.compile(
     rf"""(\bBearer |{_CREDENTIAL_NAME}["']?(?:=|: ?)["']?(?:Bearer |Basic )?)[\w.~+/=-]{{8,}}""",
     re.IGNORECASE,
 )
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY")
+_CREDENTIAL_LITERAL = re.compile(
+    r"""((?:api_?key|token|secret|password)\w{0,20}["']?\s{0,9}(?::=|[:=])\s{0,9}(["']))"""
+    r"""[^"'\s]{8,500}(?=\2)""",
+    re.IGNORECASE,
+)
 # Hiding a value as short as "1" or "true" would mangle every message that holds it by chance.
 _SHORTEST_SECRET = 8
 _SHORTEST_LINE_OF_A_SECRET = 20
@@ -86,6 +92,15 @@ def dummy_for(value: str) -> str:
 
 def is_credential_field(name: str) -> bool:
     return bool(_CREDENTIAL_FIELD.search(name))
+
+
+def holds_private_key(text: str) -> bool:
+    return bool(_PRIVATE_KEY.search(text))
+
+
+def without_credential_literals(code: str) -> str:
+    """Hides a quoted value that is given to a name such as `password`."""
+    return _CREDENTIAL_LITERAL.sub(rf"\1{HIDDEN}", code)
 
 
 class Redactor:

@@ -2,14 +2,14 @@
 
 import asyncio
 import os
-import signal
 import subprocess
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from shakeout.base.processes import signal_group
 from shakeout.base.secrets import Redactor
 
 _SECONDS_FOR_A_HOOK = 1800
@@ -66,8 +66,7 @@ class Hooks:
                 ending = f"was ended after {_SECONDS_FOR_A_HOOK // 60} minutes"
             finally:
                 if process.returncode is None:
-                    with suppress(ProcessLookupError, PermissionError):
-                        os.killpg(process.pid, signal.SIGKILL)
+                    signal_group(process.pid)
                     await process.wait()
             log.seek(max(0, log.seek(0, os.SEEK_END) - _BYTES_READ))
             said = log.read().decode(errors="replace").strip()

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from shakeout.base.errors import InputError
-from shakeout.base.files import encoding_of, read_bytes
+from shakeout.base.files import decode, read_bytes
 from shakeout.flaky.events import Event
 
 MAX_BYTES = 64 * 1024 * 1024
@@ -169,12 +169,10 @@ def _text_of(path: Path) -> str:
     """A machine wrote it, so a stray byte is a test's output or the place where it was cut."""
     data = read_bytes(path, MAX_BYTES)
     with suppress(UnicodeDecodeError):
-        return data.decode(encoding_of(data))
+        return decode(data)
     declared = re.match(rb"<\?xml[^>]*encoding=.([\w-]+)", data)
     try:
-        return data.decode(
-            declared[1].decode() if declared else encoding_of(data), errors="replace"
-        )
+        return data.decode(declared[1].decode(), "replace") if declared else decode(data, "replace")
     except (LookupError, UnicodeError):
         raise InputError("the XML is in an unknown encoding", path, 1) from None
 

@@ -1,12 +1,11 @@
 """Our handles on the processes that fork the runs."""
 
 import asyncio
-import os
-import signal
 import socket
 import subprocess
 from contextlib import suppress
 
+from shakeout.base.processes import signal_group
 from shakeout.launch.control import Line, Message
 from shakeout.launch.runs import ParentLost
 
@@ -47,8 +46,7 @@ class Parent:
                 break
             await asyncio.sleep(0.005)
         if self.process.returncode is None:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.process.pid, signal.SIGKILL)
+            signal_group(self.process.pid)
             self.process.wait()
 
 
@@ -81,6 +79,5 @@ class SetUpParent(Parent):
                 async with asyncio.timeout(5):
                     await self.next_message()
         if self.pid and self.line.is_open:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, signal.SIGKILL)
+            signal_group(self.pid)
         self.line.close()

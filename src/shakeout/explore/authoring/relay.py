@@ -3,12 +3,11 @@
 import asyncio
 import json
 from collections.abc import Callable
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from yarl import URL
 
+from shakeout.base.forwarding import proxy_for
 from shakeout.base.secrets import HIDDEN, Redactor
 from shakeout.base.wording import clip
 from shakeout.explore.authoring.transcript import Answered
@@ -108,16 +107,17 @@ async def _forward(http: HttpRequest, to: Destination) -> HttpResponse:
     """Redirects are not followed, since the key would go with them."""
     dropped = {*HOP_BY_HOP, "accept-encoding", "content-encoding"}
     headers = {name: text for name, text in to.headers.items() if name not in dropped}
+    url = URL(to.url, encoded=True)
     timeout = aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS)
     async with (
         aiohttp.ClientSession(timeout=timeout) as session,
         session.request(
             http.method,
-            URL(to.url, encoded=True),
+            url,
             headers=headers,
             data=http.decoded_body() or None,
             allow_redirects=False,
-            proxy=_proxy_for(to.url),
+            proxy=proxy_for(url.scheme, url.raw_host),
         ) as reply,
     ):
         body = await reply.read()
@@ -127,10 +127,3 @@ async def _forward(http: HttpRequest, to: Destination) -> HttpResponse:
         body = body.replace(secret.encode(), HIDDEN.encode())
         passed = [(name, text.replace(secret, HIDDEN)) for name, text in passed]
     return HttpResponse(reply.status, body, passed)
-
-
-def _proxy_for(url: str) -> str | None:
-    parts = urlsplit(url)
-    host = parts.hostname or ""
-    is_direct = host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(host)
-    return None if is_direct else getproxies().get(parts.scheme)

@@ -7,7 +7,7 @@ from typing import Any
 
 from shakeout.base.documents import Document
 from shakeout.base.errors import InputError
-from shakeout.base.files import MAX_FILE_BYTES, read_bytes, read_text
+from shakeout.base.files import MAX_FILE_BYTES, read_bytes, read_text, replacing
 from shakeout.explore.scenario.answer_text import with_answer
 from shakeout.explore.scenario.answers import merged, same
 from shakeout.explore.scenario.reading import scenario_in
@@ -23,20 +23,16 @@ def add_answer(path: Path, fragment: dict[str, Any]) -> None:
     if not isinstance(old, dict) or not old:
         raise InputError("this is not a scenario", path)
     real = path.resolve()
-    draft = real.with_name(f".{real.name}.{os.getpid()}.part")
+    if not os.access(real, os.W_OK):
+        raise InputError("this file is read-only", path)
     try:
-        if not os.access(real, os.W_OK):
-            raise InputError("this file is read-only", path)
-        draft.touch(0o600)
-        draft.write_bytes((mark + with_answer(text, old, fragment)).encode(encoding))
-        _check(draft, path, merged(old, fragment))
-        shutil.copymode(real, draft)
-        draft.replace(real)
+        with replacing(real) as draft:
+            draft.touch(0o600)
+            draft.write_bytes((mark + with_answer(text, old, fragment)).encode(encoding))
+            _check(draft, path, merged(old, fragment))
+            shutil.copymode(real, draft)
     except OSError as error:
         raise InputError(f"cannot write this file: {error.strerror}", path) from None
-    finally:
-        if draft.exists():
-            draft.unlink()
 
 
 def _encoding_of(path: Path, text: str) -> tuple[str, str]:

@@ -8,11 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
+from shakeout.base.forwarding import CONNECTION_HEADERS
+
 MAX_BODY_BYTES = 64 * 1024 * 1024
-HOP_BY_HOP = {
-    *("connection", "content-length", "expect", "host", "http2-settings", "keep-alive"),
-    *("proxy-connection", "te", "transfer-encoding", "upgrade"),
-}
+HOP_BY_HOP = {*CONNECTION_HEADERS, "content-length", "host", "http2-settings"}
 _DEEPEST = 20
 
 Json = dict[str, Any]

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from shakeout.base.errors import InputError
-from shakeout.base.files import encoding_of
+from shakeout.base.files import decode
 
 MAX_LOG_BYTES = 16 * 1024 * 1024
 MAX_EXCERPT_LINES = 150
@@ -25,7 +25,7 @@ _TRACE_START = re.compile(r"Traceback \(most recent|panic: |WARNING: DATA RACE|_
 
 def decode_log(data: bytes) -> list[str]:
     """Logs mix encodings and get cut anywhere, so what cannot be decoded is only marked."""
-    text = data.decode(encoding_of(data), errors="replace")
+    text = decode(data, "replace")
     lines = _COLOUR.sub("", text).replace("\r\n", "\n").removesuffix("\n").split("\n")
     return [_unwrapped(line) for line in lines] if text else []
 

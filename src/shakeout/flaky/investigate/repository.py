@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from shakeout.base.errors import InputError, suggest
 from shakeout.base.files import read_text
-from shakeout.base.secrets import HIDDEN, Redactor
+from shakeout.base.secrets import HIDDEN, Redactor, holds_private_key, without_credential_literals
 from shakeout.base.wording import clip, count
 from shakeout.flaky.investigate.records import CodeSnippet
 
@@ -31,12 +31,6 @@ _SECRET_FILES = re.compile(
 # `credentials.json` holds secrets, while `test_credentials.py` is code about them.
 _SECRET_DATA = re.compile(
     r"(^|[^a-z])(secrets?|credentials?|passwords?|tokens?|api.?keys?|service.?account)([^a-z]|$)",
-    re.IGNORECASE,
-)
-_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY")
-_CREDENTIAL_LITERAL = re.compile(
-    r"""((?:api_?key|token|secret|password)\w{0,20}["']?\s{0,9}(?::=|[:=])\s{0,9}(["']))"""
-    r"""[^"'\s]{8,500}(?=\2)""",
     re.IGNORECASE,
 )
 _LITERAL_COMMENT_OR_LONG_WORD = re.compile(r""""[^"\n]*"|'[^'\n]*'|#.*|//.*|[\w-]{12,}""")
@@ -131,13 +125,13 @@ class Repository:
             text = read_text(self.root / name)
         except InputError as error:
             raise Refused(str(error).replace(f"{self.root}/", "")) from None
-        if _PRIVATE_KEY.search(text):
+        if holds_private_key(text):
             raise Refused(f"{file} holds a private key")
         return text
 
     def shown(self, file: str, text: str) -> str:
         """With secrets hidden. In code, `password=form.password` is no secret and stays."""
-        text = _CREDENTIAL_LITERAL.sub(rf"\1{HIDDEN}", text)
+        text = without_credential_literals(text)
         if PurePosixPath(file).suffix not in SOURCE_SUFFIXES:
             return self._redact(text)
         for secret in self._redact.secrets:

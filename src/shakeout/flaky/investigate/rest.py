@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 import time
-import urllib.request
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,9 +11,11 @@ from datetime import datetime
 from typing import Any
 
 import aiohttp
+import tenacity
 from yarl import URL
 
 from shakeout.base.errors import InputError
+from shakeout.base.forwarding import LOOPBACK_HOSTS, proxy_for
 from shakeout.base.wording import clip
 
 MAX_TRIES = 4
@@ -22,7 +23,6 @@ MAX_PAGES = 100
 LONGEST_WAIT_SECONDS = 120
 MAX_BODY_BYTES = 200 * 1024 * 1024
 _MAX_REDIRECTS = 5
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _TIMEOUT = aiohttp.ClientTimeout(total=600, sock_connect=15, sock_read=30)
 
 Sleep = Callable[[float], Awaitable[None]]
@@ -34,6 +34,11 @@ class ServiceError(Exception):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self.retry_in: float | None = None  # seconds, if the request may be sent again
+
+
+def _retry_in(error: object) -> float | None:
+    return error.retry_in if isinstance(error, ServiceError) else None
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ def api_address(variable: str, value: str) -> str:
         url = URL()
     if not url.host or url.scheme not in ("https", "http") or url.user:
         raise InputError(f"{variable} must be an address such as https://example.com")
-    if url.scheme == "http" and url.host not in _LOOPBACK:
+    if url.scheme == "http" and url.host not in LOOPBACK_HOSTS:
         raise InputError(f"{variable} must use https, since a token is sent to it")
     return value.rstrip("/")
 
@@ -100,31 +105,41 @@ class Api:
         """A POST that may have arrived is never sent again: the caller must look first."""
         absolute = re.match(r"https?://", path)
         url = URL(path, encoded=" " not in path) if absolute else URL(self._base + path)
+        attempts = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(lambda error: _retry_in(error) is not None),
+            wait=lambda state: _retry_in(state.outcome and state.outcome.exception()) or 0,
+            stop=tenacity.stop_after_attempt(MAX_TRIES),
+            sleep=self._sleep,
+            reraise=True,
+        )
         async with self._turn:
-            tries = 0
-            while True:
-                tries += 1
-                wait: float | None = None if method == "POST" else 2.0 ** (tries - 1)
-                try:
-                    response = await self._follow(method, url, body)
-                except (aiohttp.ClientError, TimeoutError) as error:
-                    cause = getattr(error, "strerror", None) or type(error).__name__
-                    failure = ServiceError(f"{self.name} could not be reached: {cause}")
-                else:
-                    if response.status < 300:
-                        return response
-                    failure = self._explain(method, url, response)
-                    if (limited := rate_limit_wait(response, tries, time.time())) is not None:
-                        wait = limited
-                    elif response.status < 500:
-                        wait = None
-                    elif wait and response.headers.get("Retry-After", "").isdigit():
-                        wait = int(response.headers["Retry-After"])
-                if wait is not None and wait > LONGEST_WAIT_SECONDS:
-                    raise ServiceError(f"{failure}; try again in {wait / 60:.0f} minutes", 429)
-                if wait is None or tries == MAX_TRIES:
-                    raise failure
-                await self._sleep(wait)
+            async for attempt in attempts:
+                with attempt:
+                    tries = attempt.retry_state.attempt_number
+                    response = await self._send(method, url, body, tries)
+        return response
+
+    async def _send(self, method: str, url: URL, body: object, tries: int) -> Response:
+        wait: float | None = None if method == "POST" else 2.0 ** (tries - 1)
+        try:
+            response = await self._follow(method, url, body)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = getattr(error, "strerror", None) or type(error).__name__
+            failure = ServiceError(f"{self.name} could not be reached: {cause}")
+        else:
+            if response.status < 300:
+                return response
+            failure = self._explain(method, url, response)
+            if (limited := rate_limit_wait(response, tries, time.time())) is not None:
+                wait = limited
+            elif response.status < 500:
+                wait = None
+            elif wait and response.headers.get("Retry-After", "").isdigit():
+                wait = int(response.headers["Retry-After"])
+        if wait is not None and wait > LONGEST_WAIT_SECONDS:
+            raise ServiceError(f"{failure}; try again in {wait / 60:.0f} minutes", 429)
+        failure.retry_in = wait
+        raise failure
 
     async def get(self, path: str) -> dict[str, Any]:
         data = (await self.call("GET", path)).json
@@ -158,7 +173,7 @@ class Api:
                     json=body,
                     headers=self._headers if ours else None,
                     allow_redirects=False,
-                    proxy=_proxy_for(url),
+                    proxy=proxy_for(url.scheme, url.host),
                 ) as reply:
                     if reply.status not in (301, 302, 303, 307, 308):
                         page = str(link["url"]) if (link := reply.links.get("next")) else None
@@ -189,10 +204,3 @@ class Api:
 
     def _not_json(self, path: str) -> ServiceError:
         return ServiceError(f"{self.name} did not answer {path} as its API does; check its address")
-
-
-def _proxy_for(url: URL) -> str | None:
-    # aiohttp's own `trust_env` would also send whatever ~/.netrc holds.
-    if url.host in _LOOPBACK or urllib.request.proxy_bypass(url.host or ""):
-        return None
-    return urllib.request.getproxies().get(url.scheme)

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-import tenacity
 
 from shakeout.base.errors import InputError, missing_extra
 from shakeout.base.secrets import Redactor
+from shakeout.base.sqlite import use_write_ahead_log
 from shakeout.base.wording import clip
 from shakeout.goals.errors import StoreError
 
@@ -195,13 +195,6 @@ def _replace_if_closed(connection: Any, *_: object) -> None:
         raise sa.exc.InvalidatePoolError("the server closed this connection")
 
 
-# Changing the journal mode does not wait for a lock as other statements do.
-@tenacity.retry(
-    retry=tenacity.retry_if_exception_message(match="database is locked"),
-    stop=lambda state: (state.seconds_since_start or 0) > LOCK_WAIT_SECONDS,
-    wait=tenacity.wait_random(0, 0.05),
-    reraise=True,
-)
 def _prepare_sqlite(connection: sqlite3.Connection) -> None:
-    connection.execute("pragma journal_mode = wal")
+    use_write_ahead_log(connection, LOCK_WAIT_SECONDS)
     connection.execute("pragma synchronous = full")

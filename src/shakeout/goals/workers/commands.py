@@ -10,6 +10,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from shakeout.base.processes import signal_group
 from shakeout.goals.workers.session import MAX_OUTPUT, MAX_TEXT, Session
 
 # Our standard input is a pipe that only the worker can write to. When the worker dies, however it
@@ -65,7 +66,8 @@ def run_command(session: Session, command: str, seconds: float | None = None) ->
             try:
                 code = _wait(session, process, seconds)
             finally:
-                _signal_group(process, signal.SIGKILL)
+                # The watcher keeps the group in being, so its id cannot have passed to another.
+                signal_group(process.pid)
         _charge(session, costs)
         if code is None:
             session.halt_if_stopping()
@@ -79,16 +81,10 @@ def _wait(session: Session, process: subprocess.Popen[bytes], seconds: float | N
     while not session.stopping.is_set() and not (seconds and time.monotonic() > started + seconds):
         with contextlib.suppress(subprocess.TimeoutExpired):
             return process.wait(_SECONDS_BETWEEN_LOOKS)
-    _signal_group(process, signal.SIGTERM)
+    signal_group(process.pid, signal.SIGTERM)
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(_SECONDS_TO_TIDY_UP)
     return None
-
-
-def _signal_group(process: subprocess.Popen[bytes], number: int) -> None:
-    # The watcher keeps the group in being, so its id cannot have passed to another.
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, number)
 
 
 def _charge(session: Session, costs: Path) -> None:

@@ -117,6 +117,8 @@ class ModelCall:
 
     _last: OpenAttempt
     _decision: Decision
+    _error: Exception | None
+    _expires: float
 
     def __init__(
         self,
@@ -165,7 +167,7 @@ class ModelCall:
     def _turn_to(self, model: Any, input: Any) -> None:
         self._model, self._input, self._options = model, input, self._original[1]
         self._attempts = 0
-        self._error: Exception | None = None
+        self._error = None
         self._expires = time.monotonic() + (self._retry.deadline or 2 * self._retry.timeout)
 
     def _begin(self) -> OpenAttempt:

@@ -6,7 +6,6 @@ known at once, and a slow tool is never taken for a dead one, as it could be wit
 
 import fcntl
 import os
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -104,29 +103,17 @@ class _Sqlite(Session):
     def prepare(self) -> None:
         import sqlite3
 
+        from shakeout.base.sqlite import use_write_ahead_log
+
         try:
             if self._path.stat().st_size == 0:
                 self._path.chmod(0o600)  # it will hold tools' results
-            self._use_write_ahead_log()
+            use_write_ahead_log(self.connection, _BUSY_SECONDS)
             with self.connection:
                 self.execute("begin immediate")
                 self._create_tables(str(self._path))
         except (OSError, sqlite3.Error) as error:
             raise InputError(f"cannot use this as a journal: {error}", self._path) from None
-
-    def _use_write_ahead_log(self) -> None:
-        import sqlite3
-
-        # SQLite does not wait for a rival here, as it does for other statements.
-        deadline = time.monotonic() + _BUSY_SECONDS
-        while True:
-            try:
-                self.execute("pragma journal_mode = wal")
-                return
-            except sqlite3.OperationalError as error:
-                if "locked" not in str(error) or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
 
     def try_lock(self, key: str) -> bool:
         # An intent must outlive a power cut, whatever default this SQLite was built with.

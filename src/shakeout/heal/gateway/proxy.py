@@ -10,12 +10,10 @@ from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
+from shakeout.base.forwarding import CONNECTION_HEADERS
 from shakeout.heal.gateway.exchange import Exchange, Reply, own_reply
 
-_HOP_BY_HOP = (
-    *("Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection"),
-    *("TE", "Trailer", "Transfer-Encoding", "Upgrade", "Expect"),
-)
+_HOP_BY_HOP = (*CONNECTION_HEADERS, "proxy-authenticate", "proxy-authorization", "trailer")
 _NOT_ADDED = ("Accept", "Accept-Encoding", "User-Agent", "Content-Type")
 _SMALL_BODY = 64 * 1024
 _PSEUDONYM = "shakeout"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from shakeout.base.files import replacing
 from shakeout.base.secrets import HIDDEN
 from shakeout.flaky.investigate.records import Edit
 from shakeout.flaky.investigate.repository import Refused, Repository, lines_of
@@ -44,14 +45,10 @@ class Patch:
         for change in self.changes:
             path = root / change.file
             path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_name(f".{path.name}.{os.getpid()}.part")
-            try:
+            with replacing(path) as draft:
                 draft.write_bytes(change.after.encode())
                 if change.before is not None:
                     draft.chmod(path.stat().st_mode)
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
 
 
 def build_patch(repository: Repository, edits: Sequence[Edit]) -> Patch:
