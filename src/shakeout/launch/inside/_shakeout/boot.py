@@ -97,12 +97,12 @@ def boot() -> None:
 
 
 def _fork_servers(channel: Channel) -> NoReturn:
-    rehearsal = Rehearsal()
+    warmer = CacheWarmer()
     try:
-        _become_parent(channel, rehearsal)
+        _become_parent(channel, warmer)
     except OSError:  # the process whose pipes it was to open has been killed
         os._exit(1)
-    _begin_child(rehearsal)
+    _begin_child(warmer)
     program.run()
 
 
