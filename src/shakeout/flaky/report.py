@@ -53,6 +53,7 @@ class Experiment(_Record):
 
     command: tuple[str, ...]
     conditions: Conditions
+    culprits: tuple[str, ...] = ()
 
 
 class Cause(_Record):

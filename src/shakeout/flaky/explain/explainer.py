@@ -303,7 +303,7 @@ class Explainer:
             detail=redact(wording.detail(verdict, leaks, self._now)),
             reproduce=redact(command),
             conditions=varied(conditions, order=tuple(map(redact, conditions.order))),
-            experiment=Experiment(command=words, conditions=conditions),
+            experiment=Experiment(command=words, conditions=conditions, culprits=verdict.culprits),
         )
         self._report.causes.append(cause)
         self._found[test] = verdict, cause
