@@ -146,8 +146,8 @@ def test_no_example_knows_of_shakeout_and_shakeout_knows_no_framework():
     assert not [path for path in EXAMPLES.glob("*.py") if "shakeout" in path.read_text().lower()]
     packages = [ROOT / "src/shakeout" / name for name in ("explore", "launch", "wire")]
     for path in (path for package in packages for path in package.rglob("*.py")):
-        # One switches their telemetry off; the other words the fix, after all is judged.
-        if path.name not in ("environment.py", "remedies.py"):
+        # Two keep their telemetry at home; the third words the fix, after all is judged.
+        if path.name not in ("environment.py", "hosts.py", "remedies.py"):
             text = path.read_text().lower()
             assert not [
                 name for name in ("langchain", "pydantic_ai", "smolagents") if name in text

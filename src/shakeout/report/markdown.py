@@ -42,7 +42,7 @@ def _blocks(result: ExploreResult, review: str) -> Iterator[str]:
         yield f"{phrases.about_questions(result)} To answer: {_code(review)}"
     if kinds := phrases.resilience(result):
         yield "### Under each kind of fault"
-        yield _rows({label: _escaped(text) for label, text in kinds.items()})
+        yield _rows({label: _code(text) for label, text in kinds.items()})
     if result.coverage:
         yield "### Tools"
         lines = phrases.tool_lines(result)
