@@ -93,9 +93,10 @@ def test_runs_on_the_fast_path_and_is_quiet_about_what_holds(explored, agent):
 def test_a_fresh_process_fails_a_saved_finding_alike(explored, agent):
     finding = explored(agent).json["findings"][0]
     (result,) = shakeout("run", finding["fixture"], "--cold", "--json").json["results"]
-    assert result["oracleResults"] == [
-        {"name": finding["oracle"], "status": "failed", "message": finding["message"]}
-    ]
+    (judged,) = result["oracleResults"]
+    line = "{file}:{line}".format(**finding["origin"][0])
+    assert judged.pop("evidence")[0] == {"id": line, "type": "artifact"}
+    assert judged == {"name": finding["oracle"], "status": "failed", "message": finding["message"]}
 
 
 @pytest.mark.parametrize("agent", REPLAYED)

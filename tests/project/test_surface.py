@@ -1,4 +1,4 @@
-"""What programs may be written against. `python tests/unit/test_surface.py` prints it."""
+"""What programs may be written against. `python tests/project/test_surface.py` prints it."""
 
 import dataclasses
 import importlib

@@ -158,6 +158,7 @@ def test_only_listed_secrets_travel(project, cluster, tmp_path):
         project,
         "--max-trials",
         "1",
+        "--partial",
         SHELL_TOKEN="listed-in-shell",
         UNLISTED_TOKEN="private-in-shell",
     )
