@@ -47,6 +47,9 @@ def diagnose(
     jobs: Annotated[
         int | None, number("Experiments side by side. [default: one per core, up to 8]", most=32)
     ] = None,
+    seed_budget: Annotated[
+        str, text("TIME", "How long --explain tries seeds on tests that draw random numbers.")
+    ] = "20s",
     global_setup: flags.GlobalSetup = None,
     global_teardown: flags.GlobalTeardown = None,
     iteration_setup: flags.IterationSetup = None,
@@ -70,6 +73,7 @@ def diagnose(
     as_json: AsJson = False,
 ) -> None:
     """Run tests again and again to measure which are flaky, and find out why."""
+    from shakeout.base.durations import seconds_in
     from shakeout.base.files import json_text, write_text
     from shakeout.flaky.diagnosis import Diagnosis
     from shakeout.report.flaky import show_diagnosis
@@ -93,6 +97,7 @@ def diagnose(
         explain=explain,
         only=tuple(only or ()),
         jobs=jobs,
+        seed_budget=seconds_in(seed_budget, "--seed-budget"),
     )
     progress = (AgentProgress if ai_output else DiagnosisProgress)(console(stderr=True), iterations)
     diagnosis = Diagnosis(context.meta.get("command", []), Path(), options, progress)

@@ -41,6 +41,7 @@ class Options:
     explain: bool = False
     only: tuple[str, ...] = ()  # node ids, or their beginnings: explain no other test
     jobs: int | None = None  # experiments side by side
+    seed_budget: float = 20.0  # for trying seeds on the tests that draw random numbers
 
     # A cause's conditions, to hold every iteration to. Each then starts from a clean scratch copy.
     conditions: Conditions | None = None

@@ -56,6 +56,15 @@ class Experiment(_Record):
     culprits: tuple[str, ...] = ()
 
 
+class Seeding(_Record):
+    """A call of `seed` outside a test, on which that test's random numbers depend."""
+
+    generator: Literal["random", "numpy.random"]
+    seed: int | None = None  # if it was a whole number
+    file: str  # from pytest's root folder
+    line: int
+
+
 class Cause(_Record):
     test: str
     cause: CauseName
@@ -63,6 +72,7 @@ class Cause(_Record):
     detail: str
     reproduce: str
     conditions: Conditions = Conditions()  # those of `reproduce`
+    seeded: tuple[Seeding, ...] = ()  # where a generator's state is proved to be what leaks
     experiment: Experiment | None = Field(default=None, exclude=True)
 
 

@@ -7,7 +7,7 @@ from datetime import datetime
 from shakeout.base.shrink import shrink
 from shakeout.flaky.explain.lab import Lab, gathered
 from shakeout.flaky.explain.survey import TIMINGS, plain_moments, varied
-from shakeout.flaky.report import CauseName, Conditions
+from shakeout.flaky.report import CauseName, Conditions, Seeding
 from shakeout.flaky.statistics import fisher
 
 # A test that fails at random half the time gets through both sides' repeats once in 256 times.
@@ -35,6 +35,7 @@ class Verdict:
     factors: tuple[str, ...] = ()  # the fields in which those two differ, apart from the order
     culprits: tuple[str, ...] = ()
     rates: str = ""  # where the difference is one of degree
+    seeded: tuple[Seeding, ...] = ()  # where the state of a generator is what leaks
 
 
 class Case:

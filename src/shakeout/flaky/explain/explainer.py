@@ -1,6 +1,7 @@
 """Surveys the suite in stages, and after each follows up the tests that it moved."""
 
 import random
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -10,7 +11,7 @@ from shakeout.base.cores import default_jobs
 from shakeout.base.errors import InputError, suggest
 from shakeout.base.wording import count
 from shakeout.flaky.events import events_in
-from shakeout.flaky.explain import survey, wording
+from shakeout.flaky.explain import chance, survey, wording
 from shakeout.flaky.explain.case import Case, Verdict
 from shakeout.flaky.explain.lab import Lab, Seen, gathered
 from shakeout.flaky.explain.reproduction import Reproducer
@@ -182,10 +183,23 @@ class Explainer:
         )
 
     async def _vary_seeds(self) -> None:
-        drawing = {test for seen in self._runs for test in seen.facts.get("drawing", ())}
-        await self._survey(
-            survey.more_seeds(self._control, [t for t in self._open if t in drawing])
-        )
+        """Numbers that a file draws as it is imported need a new process for each seed."""
+        files = {file for seen in self._runs for file in seen.facts.get("drawing_files", ())}
+
+        def in_those_files() -> tuple[str, ...]:
+            return tuple(test for test in self._open if test.partition("::")[0] in files)
+
+        drawing = [test for test in self._open if test in self._lab.drawing]
+        seconds = self._suite.options.seed_budget / (2 if drawing and in_those_files() else 1)
+        self._runs += await chance.search_seeds(self._lab, self._control, drawing, seconds)
+        await self._follow_up()
+        deadline = time.monotonic() + seconds
+        seeds = range(chance.FIRST_SEED, chance.FIRST_SEED + chance.MOST_SEEDS)
+        for at in range(0, len(seeds), self._lab.jobs):
+            if not (tests := in_those_files()) or time.monotonic() > deadline:
+                break
+            some = seeds[at : at + self._lab.jobs]
+            await self._survey([varied(self._control, order=tests, random_seed=n) for n in some])
 
     async def _vary_hash_seeds(self) -> None:
         """A test that wants a set of three in one order fails under five seeds in six."""
@@ -265,6 +279,8 @@ class Explainer:
     async def _conclude(self, test: str, verdict: Verdict | None) -> bool:
         if verdict is None:
             return False
+        seconds = self._suite.options.seed_budget
+        verdict = await chance.with_leaked_seeds(self._lab, self._case(test), verdict, seconds)
         self._culprits += [each for each in verdict.culprits if each not in self._culprits]
         found, leaks = await gathered(
             [self._reproducer.find(test, verdict), self._leaks(test, verdict)]
@@ -276,7 +292,7 @@ class Explainer:
         return found is not None
 
     async def _leaks(self, test: str, verdict: Verdict) -> list[str]:
-        if not verdict.culprits and verdict.cause != "not-idempotent":
+        if verdict.seeded or not (verdict.culprits or verdict.cause == "not-idempotent"):
             return []
         together = verdict.passing if verdict.cause == "needs-setup" else verdict.failing
         before = varied(together, order=verdict.culprits or (test,), processes=1)
@@ -296,13 +312,15 @@ class Explainer:
         self._open.remove(test)
         redact, given = self._redact, self._suite.command
         words = (*given.program, *self._lab.arguments_for(given, conditions))
+        is_anothers_doing = verdict.cause in ("polluted", "needs-setup")
         cause = Cause(
             test=shown_id(test, redact),
             cause=verdict.cause,
-            culprit=shown_id(verdict.culprits[-1], redact) if verdict.culprits else None,
+            culprit=shown_id(verdict.culprits[-1], redact) if is_anothers_doing else None,
             detail=redact(wording.detail(verdict, leaks, self._now)),
             reproduce=redact(command),
             conditions=varied(conditions, order=tuple(map(redact, conditions.order))),
+            seeded=verdict.seeded,
             experiment=Experiment(command=words, conditions=conditions, culprits=verdict.culprits),
         )
         self._report.causes.append(cause)

@@ -55,6 +55,7 @@ class Lab:
         self.argument_for = Origin(facts["root"], facts["cwd"]).argument_for
         self.anchors: list[str] = facts["anchors"]
         self.reached: set[str] = set()  # the tests that some experiment has run, or skipped
+        self.drawing: set[str] = set()  # those that it has seen draw random numbers
 
     async def close(self) -> None:
         for station in self._stations:
@@ -103,8 +104,10 @@ class Lab:
                 seen.facts |= event.get("Facts", {})
             return seen
 
-    async def run(self, conditions: Conditions, *, fresh: bool = False, **more: bool) -> Seen:
-        """`more` are orders for the plugin: `apart` or `watch`."""
+    async def run(
+        self, conditions: Conditions, *, fresh: bool = False, timeout: float = 0, **more: object
+    ) -> Seen:
+        """`more` are orders for the plugin, such as `apart` or `watch`."""
         seen = Seen(conditions)
         async with self._station() as station:
             command = station.command
@@ -116,12 +119,13 @@ class Lab:
             for process in range(conditions.processes):
                 await station.run(
                     words,
-                    self.timeout,
+                    timeout or self.timeout,
                     variables_for(conditions),
                     orders=orders_for(conditions, process) | more,
                     fork=seed if seed in station.hash_seeds else None,
                 )
                 self.reached.update(_read(station, seen))
+            self.drawing.update(seen.facts.get("drawing", ()))
             if more.get("watch"):
                 seen.files = [_named(path, station) for path in station.workspace.changes()]
         return seen

@@ -21,7 +21,6 @@ TIMINGS: dict[Timing, str] = {
 
 _HASH_SEEDS = 6
 _MORE_HASH_SEEDS = 12
-_MORE_RANDOM_SEEDS = 24
 _TESTS_IN_ALL_SHUFFLES = 2000
 _FEWEST_SHUFFLES, _MOST_SHUFFLES = 2, 8
 # Far east and far west, so that one of them is on another date than UTC at any hour.
@@ -55,11 +54,6 @@ def other_surroundings(
         )
         for seed, (clock, hash_seed) in enumerate(zip_longest(clocks, hashes), start=1)
     ]
-
-
-def more_seeds(control: Conditions, tests: Sequence[str]) -> list[Conditions]:
-    seeds = range(100, 100 + _MORE_RANDOM_SEEDS) if tests else ()
-    return [varied(control, order=tuple(tests), random_seed=seed) for seed in seeds]
 
 
 def more_hash_seeds(control: Conditions, tests: Sequence[str]) -> list[Conditions]:

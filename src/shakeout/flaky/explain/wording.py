@@ -8,7 +8,7 @@ from shakeout.base.wording import clip, listed
 from shakeout.flaky.explain.case import Verdict
 from shakeout.flaky.explain.lab import Seen
 from shakeout.flaky.explain.survey import TIMINGS, moments
-from shakeout.flaky.report import Conditions
+from shakeout.flaky.report import Conditions, Seeding
 
 _MOST_LEAKS = 3
 _NOT_THE_TESTS = re.compile(r"\.pytest_cache|\.hypothesis|\.coverage|pytest-of-|\.benchmarks")
@@ -17,7 +17,11 @@ _NOT_THE_TESTS = re.compile(r"\.pytest_cache|\.hypothesis|\.coverage|pytest-of-|
 def detail(verdict: Verdict, leaks: list[str], now: datetime) -> str:
     culprits = listed(verdict.culprits) if verdict.culprits else ""
     leaves = f" Left behind: {'; '.join(leaks)}." if leaks else ""
+    if verdict.seeded:
+        leaves = f" It relies on {listed(map(_seeded_state, verdict.seeded))}."
     match verdict.cause:
+        case "randomness" if verdict.seeded:
+            return f"Passes alone, and fails once other code has used the same generator.{leaves}"
         case "polluted":
             return f"Passes alone, and fails after {culprits}.{leaves}"
         case "needs-setup":
@@ -49,6 +53,10 @@ def leaks_in(watched: Seen, files: list[str], clues: str) -> list[str]:
     return ([text for name, text in found if is_mentioned(name)] or [text for _, text in found])[
         :_MOST_LEAKS
     ]
+
+
+def _seeded_state(seeding: Seeding) -> str:
+    return f"the state of `{seeding.generator}`, seeded at {seeding.file}:{seeding.line}"
 
 
 def _change(name: str, before: str | None, after: str | None) -> str:

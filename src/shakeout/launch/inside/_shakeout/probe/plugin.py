@@ -31,7 +31,12 @@ def _conditions() -> list[object]:
     if "random_seed" in _orders:
         from .seeds import Seeds
 
-        plugins.append(Seeds(_orders["random_seed"], _last_facts.setdefault("drawing", [])))
+        plugins.append(seeds := Seeds(_orders, _last_facts))
+        if "seed_search" in _orders:
+            from .seed_search import SeedSearch
+
+            plugins.append(search := SeedSearch(seeds, _orders["seed_search"]))
+            _sequence.turns = search.turns
     if "moment" in _orders:
         from .moment import Moment
 
@@ -45,6 +50,7 @@ def _conditions() -> list[object]:
 
 _orders = _read_orders()
 _last_facts: dict[str, Any] = {}  # recorded when the session ends
+_sequence = Sequence(_orders)
 _plugins = _conditions()
 
 
@@ -55,7 +61,7 @@ def pytest_load_initial_conftests() -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    plugins = [*_plugins, Sequence(_orders)]
+    plugins = [*_plugins, _sequence]
     if "events" in _orders and not hasattr(config, "workerinput"):  # xdist's report to the first
         recorder = Recorder(_orders["events"], config, _last_facts, is_brief="order" in _orders)
         plugins.append(recorder)

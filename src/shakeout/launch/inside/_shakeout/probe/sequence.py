@@ -3,7 +3,9 @@
 import os
 import random
 import sys
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
+from random import getstate, setstate  # as they are before anybody replaces them
 from typing import Any
 
 import pytest
@@ -14,6 +16,7 @@ class Sequence:
         self._shuffle_seed: int | None = orders.get("shuffle_seed")
         self._order: list[str] | None = orders.get("order")
         self._apart: bool = orders.get("apart", False)
+        self.turns: Callable[[], Iterator[None]] | None = None  # each test runs once for each
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, None]:
@@ -27,9 +30,12 @@ class Sequence:
             return None
         by_id = {item.nodeid: item for item in session.items}
         items = [by_id[nodeid] for nodeid in self._order if nodeid in by_id]
-        if self._apart:
+        if self.turns:
             for item in items:
-                _run_in_child([item, item])
+                _in_child(partial(_repeat, item, self.turns()))
+        elif self._apart:
+            for item in items:
+                _in_child(partial(_run, [item, item]))
         else:
             _run(items)
         return True
@@ -54,6 +60,14 @@ def _run(items: list[pytest.Item]) -> None:
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
 
 
+def _repeat(item: pytest.Item, turns: Iterator[None]) -> None:
+    """Every fixture is set up anew each time, as it would be for the test alone."""
+    for _ in turns:
+        _run([item])
+        if not _renew(item):
+            return
+
+
 def _renew(item: pytest.Item) -> bool:
     """Readies a test for its second run. A doctest has none, since it empties its own globals."""
     if not isinstance(item, pytest.Function):
@@ -66,12 +80,14 @@ def _renew(item: pytest.Item) -> bool:
     return True
 
 
-def _run_in_child(items: list[pytest.Item]) -> None:
-    """Nothing that they leave in memory reaches the next test."""
+def _in_child(work: Callable[[], None]) -> None:
+    """Nothing that it leaves in memory reaches the next test."""
     sys.stdout.flush()
+    state = getstate()
     if (child := os.fork()) == 0:
         try:
-            _run(items)
+            setstate(state)  # a fork reseeds `random`, and would undo a seed set at import
+            work()
         finally:
             os._exit(0)
     os.waitpid(child, 0)
