@@ -11,7 +11,7 @@ from pathlib import Path
 from shakeout.base.files import write_text
 from shakeout.flaky.iteration import Iteration
 from shakeout.flaky.repeater import Repeater
-from shakeout.flaky.station import Suite
+from shakeout.flaky.suite import Suite
 from shakeout.launch.cluster.host import Handler, Unfit
 from shakeout.launch.cluster.packed_files import PackedFiles, under
 from shakeout.launch.cluster.pool import Pool

@@ -22,7 +22,7 @@ from shakeout.flaky.names import Origin
 from shakeout.flaky.options import FAIL_FAST_CATEGORIES, Options, Watcher
 from shakeout.flaky.repeater import Repeater
 from shakeout.flaky.report import Report, Run
-from shakeout.flaky.station import Suite
+from shakeout.flaky.suite import Suite
 from shakeout.flaky.tally import Tally
 from shakeout.launch.runs import ParentLost
 from shakeout.launch.workspace import Layout, remove

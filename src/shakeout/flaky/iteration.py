@@ -17,14 +17,8 @@ from shakeout.flaky.events import Event, Reading, Result
 from shakeout.flaky.hooks import Hooks, SetupFailed
 from shakeout.flaky.names import shown_name
 from shakeout.flaky.report import Conditions, Problem, ProblemKind
-from shakeout.flaky.station import (
-    DEFAULT_TIMEOUT,
-    Ended,
-    Station,
-    Suite,
-    orders_for,
-    variables_for,
-)
+from shakeout.flaky.suite import Suite
+from shakeout.flaky.testbed import DEFAULT_TIMEOUT, Ended, Testbed, orders_for, variables_for
 from shakeout.launch.runs import ImportPlan
 
 _LINES_QUOTED = 15
@@ -61,7 +55,7 @@ class Performer:
             None if suite.command.runner == "go" else DEFAULT_TIMEOUT
         )
 
-    async def perform(self, station: Station, iteration: Iteration, *, learn: bool) -> None:
+    async def perform(self, testbed: Testbed, iteration: Iteration, *, learn: bool) -> None:
         options, index = self._options, iteration.index
         variables = {"SHAKEOUT_ITERATION": str(index)}
         if iteration.shuffle_seed is not None:
@@ -70,25 +64,25 @@ class Performer:
             "iteration",
             options.iteration_setup,
             options.iteration_teardown,
-            station.folder,
-            station.env | variables,
+            testbed.folder,
+            testbed.env | variables,
         )
 
         def report(kind: ProblemKind, message: str) -> None:
             iteration.problem = iteration.problem or Problem(kind=kind, message=message)
 
         if options.conditions is not None:
-            station.workspace.restore()
+            testbed.workspace.restore()
         draft = self._logs / f".iteration-{index}.part"
         try:
             with draft.open("w", encoding="utf-8") as log:
-                if station.database:
-                    await station.database.reset()
+                if testbed.database:
+                    await testbed.database.reset()
                 async with hooks.around(lambda failure: report("teardown", failure)):
                     for process in range(options.conditions.processes if options.conditions else 1):
-                        await self._run(station, iteration, variables, process, learn, log)
-                    if station.database:
-                        state = self._redact(await station.database.state(index))
+                        await self._run(testbed, iteration, variables, process, learn, log)
+                    if testbed.database:
+                        state = self._redact(await testbed.database.state(index))
                         write_text(self._logs / f"postgres-state-{index}.md", state)
         except (SetupFailed, DatabaseDown) as failure:
             report("setup", str(failure))
@@ -101,14 +95,14 @@ class Performer:
 
     async def _run(
         self,
-        station: Station,
+        testbed: Testbed,
         iteration: Iteration,
         variables: dict[str, str],
         process: int,
         learn: bool,
         log: TextIO,
     ) -> None:
-        command, conditions = station.command, self._options.conditions or Conditions()
+        command, conditions = testbed.command, self._options.conditions or Conditions()
         conditions = conditions.model_copy(update={"hash_seed": iteration.hash_seed})
         orders = orders_for(conditions, process) | {
             "shuffle_seed": iteration.shuffle_seed,
@@ -117,9 +111,9 @@ class Performer:
         patterns = [
             each.replace(ITERATION, str(iteration.index)) for each in self._options.junit_xml
         ]
-        before = junit.stamps(station.folder, patterns) if command.runner == "junit" else {}
+        before = junit.stamps(testbed.folder, patterns) if command.runner == "junit" else {}
         words = command.for_iteration(iteration.index, iteration.shuffle_seed)
-        ended = await station.run(
+        ended = await testbed.run(
             words,
             self._timeout,
             variables | variables_for(conditions),
@@ -128,17 +122,17 @@ class Performer:
             learn=learn,
         )
         reading, unreadable = Reading(round(self._options.slow_threshold * 1e9)), None
-        self._take(station.recorded(), reading, log)
+        self._take(testbed.recorded(), reading, log)
         if command.runner == "junit":
             try:
-                self._take(list(_reported(station.folder, patterns, before)), reading, log)
+                self._take(list(_reported(testbed.folder, patterns, before)), reading, log)
             except InputError as error:
                 unreadable = error
-        self._take(station.printed(), reading, log)
-        stacks = self._redact(station.stacks())
+        self._take(testbed.printed(), reading, log)
+        stacks = self._redact(testbed.stacks())
         problem = judge(command.runner, reading, ended, unreadable, stacks)
         if problem and not iteration.problem:
-            problem.message = problem.message.replace(f"{station.folder}/", "")
+            problem.message = problem.message.replace(f"{testbed.folder}/", "")
             iteration.problem = problem
         iteration.duration += ended.elapsed
         iteration.results += reading.results

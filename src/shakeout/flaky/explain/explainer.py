@@ -20,7 +20,8 @@ from shakeout.flaky.iteration import Iteration
 from shakeout.flaky.names import Origin, shown_id
 from shakeout.flaky.options import NoSuchTest, Watcher
 from shakeout.flaky.report import Cause, Conditions, Experiment, IterationSummary, Report
-from shakeout.flaky.station import Station, Suite
+from shakeout.flaky.suite import Suite
+from shakeout.flaky.testbed import Testbed
 from shakeout.launch.runs import ImportPlan
 from shakeout.launch.workspace import Layout
 
@@ -60,8 +61,8 @@ class Explainer:
         # Hooks are likely to share something outside the folder, such as a port.
         shares = options.iteration_setup or options.iteration_teardown or options.global_setup
         jobs = options.jobs or (1 if shares else default_jobs())
-        stations = [Station(self._suite, home / f"x{n}", layout) for n in range(jobs)]
-        self._lab = Lab(self._suite, stations, first.facts, self._count_run)
+        testbeds = [Testbed(self._suite, home / f"x{n}", layout) for n in range(jobs)]
+        self._lab = Lab(self._suite, testbeds, first.facts, self._count_run)
         self._reproducer = Reproducer(self._lab, self._suite.command, self._report.folder)
         stages: Sequence[Callable[[], Awaitable[None]]] = (
             self._follow_up,

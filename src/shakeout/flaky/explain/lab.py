@@ -14,7 +14,8 @@ from shakeout.flaky.events import Reading
 from shakeout.flaky.hooks import Hooks
 from shakeout.flaky.names import Origin
 from shakeout.flaky.report import Conditions
-from shakeout.flaky.station import DEFAULT_TIMEOUT, Station, Suite, orders_for, variables_for
+from shakeout.flaky.suite import Suite
+from shakeout.flaky.testbed import DEFAULT_TIMEOUT, Testbed, orders_for, variables_for
 from shakeout.launch.runs import ImportPlan
 
 # Each would take the order or the seeds out of our hands, or only slow things down.
@@ -41,16 +42,16 @@ class Seen:
 
 class Lab:
     def __init__(
-        self, suite: Suite, stations: list[Station], facts: dict[str, Any], ran: Callable[[], None]
+        self, suite: Suite, testbeds: list[Testbed], facts: dict[str, Any], ran: Callable[[], None]
     ) -> None:
         """`facts` are an iteration's, and `ran` is called after each experiment."""
         self._suite, self._ran, self._facts = suite, ran, facts
-        self._stations = stations
-        self._free: asyncio.Queue[Station] = asyncio.Queue()
-        for station in self._stations:
-            self._free.put_nowait(station)
+        self._testbeds = testbeds
+        self._free: asyncio.Queue[Testbed] = asyncio.Queue()
+        for testbed in self._testbeds:
+            self._free.put_nowait(testbed)
         self.timeout = suite.options.timeout or DEFAULT_TIMEOUT
-        self.jobs = len(stations)
+        self.jobs = len(testbeds)
         self.plan: ImportPlan | None = None  # if runs may be forked
         self.argument_for = Origin(facts["root"], facts["cwd"]).argument_for
         self.anchors: list[str] = facts["anchors"]
@@ -58,11 +59,11 @@ class Lab:
         self.drawing: set[str] = set()  # those that it has seen draw random numbers
 
     async def close(self) -> None:
-        for station in self._stations:
-            await station.close()
+        for testbed in self._testbeds:
+            await testbed.close()
 
     async def warm_up(self, plan: ImportPlan, hash_seed: int) -> str | None:
-        obstacles = await gathered(each.warm_up(plan, hash_seed) for each in self._stations)
+        obstacles = await gathered(each.warm_up(plan, hash_seed) for each in self._testbeds)
         self.plan = None if any(obstacles) else plan
         return next(filter(None, obstacles), None)
 
@@ -85,22 +86,22 @@ class Lab:
 
     async def collect(self, conditions: Conditions) -> Seen:
         """Runs no test. Its facts list them, and its imports are for a warm parent."""
-        async with self._station() as station:
-            arguments = station.command.arguments
+        async with self._testbed() as testbed:
+            arguments = testbed.command.arguments
             places = [arguments[index] for index in self._facts["places"]]
             words = [
-                *station.command.program,
+                *testbed.command.program,
                 *PLUGIN,
                 _QUICK,
                 *self.options_in(arguments),
                 *places,
             ]
             orders = orders_for(conditions) | {"order": [], "list": True}
-            ended = await station.run(
+            ended = await testbed.run(
                 words, self.timeout, variables_for(conditions), orders=orders, learn=True
             )
             seen = Seen(conditions, imports=ended.exit.imports)
-            for event in station.recorded():
+            for event in testbed.recorded():
                 seen.facts |= event.get("Facts", {})
             return seen
 
@@ -109,40 +110,40 @@ class Lab:
     ) -> Seen:
         """`more` are orders for the plugin, such as `apart` or `watch`."""
         seen = Seen(conditions)
-        async with self._station() as station:
-            command = station.command
+        async with self._testbed() as testbed:
+            command = testbed.command
             words = [*command.program, *PLUGIN, *self.arguments_for(command, conditions)]
             words += [_QUICK, "--tb=native", "--no-summary", "-qq"]
             seed = None if fresh or self.plan is None else conditions.hash_seed
-            if self.plan and seed is not None and seed not in station.hash_seeds:
-                await station.warm_up(self.plan, seed, spare=True)
+            if self.plan and seed is not None and seed not in testbed.hash_seeds:
+                await testbed.warm_up(self.plan, seed, spare=True)
             for process in range(conditions.processes):
-                await station.run(
+                await testbed.run(
                     words,
                     timeout or self.timeout,
                     variables_for(conditions),
                     orders=orders_for(conditions, process) | more,
-                    fork=seed if seed in station.hash_seeds else None,
+                    fork=seed if seed in testbed.hash_seeds else None,
                 )
-                self.reached.update(_read(station, seen))
+                self.reached.update(_read(testbed, seen))
             self.drawing.update(seen.facts.get("drawing", ()))
             if more.get("watch"):
-                seen.files = [_named(path, station) for path in station.workspace.changes()]
+                seen.files = [_named(path, testbed) for path in testbed.workspace.changes()]
         return seen
 
     async def fails_in_shell(
         self, test: str, script: Callable[[Sequence[str]], str], tries: int
     ) -> bool:
         """`script` makes a shell command of the user's arguments, as they are in the copy."""
-        async with self._station() as station:
+        async with self._testbed() as testbed:
             # The summary is read, so it must be there and be plain whatever the user asked for.
             theirs = (
-                "-q" if word == "--no-summary" else word for word in station.command.arguments
+                "-q" if word == "--no-summary" else word for word in testbed.command.arguments
             )
             line = script([*theirs, "-rfE", "--color=no", _QUICK])
-            ended = await station.run(["sh", "-c", line], self.timeout * tries, {})
+            ended = await testbed.run(["sh", "-c", line], self.timeout * tries, {})
             name = self.argument_for(test)
-            lines = (event["Output"].rstrip().partition(" ") for event in station.printed())
+            lines = (event["Output"].rstrip().partition(" ") for event in testbed.printed())
             is_named = any(
                 f"{rest} ".startswith((f"{name} ", f"{name.partition('::')[0]} "))
                 or (word.startswith("SUB") and f" {name} " in f" {rest} ")
@@ -153,18 +154,18 @@ class Lab:
             return ended.exit.code != 0 and (is_named or not 0 < ended.exit.code < 128)
 
     @asynccontextmanager
-    async def _station(self) -> AsyncIterator[Station]:
-        station, options = await self._free.get(), self._suite.options
+    async def _testbed(self) -> AsyncIterator[Testbed]:
+        testbed, options = await self._free.get(), self._suite.options
         scripts = options.iteration_setup, options.iteration_teardown
         try:
-            station.workspace.restore()
-            if station.database:
-                await station.database.reset()
-            async with Hooks("iteration", *scripts, station.folder, station.env).around(_ignore):
-                yield station
+            testbed.workspace.restore()
+            if testbed.database:
+                await testbed.database.reset()
+            async with Hooks("iteration", *scripts, testbed.folder, testbed.env).around(_ignore):
+                yield testbed
             self._ran()
         finally:
-            self._free.put_nowait(station)
+            self._free.put_nowait(testbed)
 
 
 async def gathered(work: Iterable[Awaitable[Any]]) -> list[Any]:
@@ -178,10 +179,10 @@ async def gathered(work: Iterable[Awaitable[Any]]) -> list[Any]:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def _read(station: Station, seen: Seen) -> list[str]:
+def _read(testbed: Testbed, seen: Seen) -> list[str]:
     """Returns the tests that were reached."""
     reading, reached = Reading(slow=2**63), []
-    for event in station.recorded():
+    for event in testbed.recorded():
         reading.take(event)
     reading.cut_short("fail", "It hung, or its process died.")
     seen.facts |= reading.facts
@@ -196,10 +197,10 @@ def _read(station: Station, seen: Seen) -> list[str]:
     return reached
 
 
-def _named(path: Path, station: Station) -> str:
-    if path.is_relative_to(station.workspace.temp):
-        return f"$TMPDIR/{path.relative_to(station.workspace.temp)}"
-    return os.path.relpath(path, station.folder)
+def _named(path: Path, testbed: Testbed) -> str:
+    if path.is_relative_to(testbed.workspace.temp):
+        return f"$TMPDIR/{path.relative_to(testbed.workspace.temp)}"
+    return os.path.relpath(path, testbed.folder)
 
 
 def _ignore(_failure: str) -> None:

@@ -14,7 +14,7 @@ from shakeout.flaky.explain.case import Verdict
 from shakeout.flaky.explain.lab import Lab
 from shakeout.flaky.explain.survey import varied
 from shakeout.flaky.report import Conditions
-from shakeout.flaky.station import orders_for, variables_for
+from shakeout.flaky.testbed import orders_for, variables_for
 from shakeout.launch import inside
 
 _PACKAGE = "shakeout_conditions"

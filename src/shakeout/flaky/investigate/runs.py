@@ -18,7 +18,7 @@ from shakeout.flaky.investigate.setting import Person, Setting
 from shakeout.flaky.investigate.snippets import is_subtest
 from shakeout.flaky.options import NoSuchTest, Options, Watcher
 from shakeout.flaky.report import Category, Cause, Entry, IterationSummary, Report
-from shakeout.flaky.station import layout_of, project_of
+from shakeout.flaky.suite import layout_of, project_of
 from shakeout.launch.workspace import Workspace, remove
 
 
