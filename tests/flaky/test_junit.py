@@ -2,7 +2,7 @@
 
 import pytest
 from flaky_suites import PYTEST, Suite, names, only_problem
-from support import ROOT
+from support import ROOT, require
 
 from shakeout.base.errors import InputError
 from shakeout.flaky.events import Reading
@@ -59,6 +59,29 @@ def test_refusals(tmp_path, text, said):
     (tmp_path / "r.xml").write_text(text)
     with pytest.raises(InputError, match=said):
         read(tmp_path / "r.xml")
+
+
+def test_a_skip_outweighs_a_failure_but_not_an_error(tmp_path):
+    case = '<testsuite><testcase name="t"><skipped/><{}/></testcase></testsuite>'
+    for tag, outcome in (("failure", "skip"), ("error", "fail")):
+        (tmp_path / "r.xml").write_text(case.format(tag))
+        assert [each.outcome for each in read(tmp_path / "r.xml")] == [outcome]
+
+
+def test_nodes_own_runner(tmp_path):
+    require("node")
+    suite = Suite(tmp_path)
+    suite.write("a.test.js", """
+        const { test } = require('node:test');
+        test('known bug', { todo: true }, () => { throw new Error('not yet'); });
+        test('hangs', { timeout: 1 }, t => new Promise(() => {
+            const timer = setInterval(() => t.signal.aborted && clearInterval(timer), 5);
+        }));
+    """)  # fmt: skip
+    flags = ("--test", "--test-reporter=junit", "--test-reporter-destination=r.xml")
+    report = suite.diagnose(*flags, command=["node"])
+    assert (names(report.timeouts), report.failures) == (["hangs"], [])
+    assert {each.test: each.skips for each in report.tests} == {"known bug": 1, "hangs": 0}
 
 
 def test_a_file_cut_anywhere_is_called_truncated(tmp_path):

@@ -20,12 +20,12 @@ MAX_ELEMENTS = 1_000_000
 _LONGEST_SUITE_NAME = 1000  # it is repeated for each of its tests
 
 _ROOTS = ("testsuites", "testsuite")
-_FAILURES = ("failure", "error")
 # Surefire's record of the attempts that it repeated.
 _OTHER_ATTEMPTS = ("flakyFailure", "flakyError", "rerunFailure", "rerunError")
 _TIMEOUT = re.compile(
     r"Exceeded timeout of \d+ ?ms for a (test|hook)"  # Jest
     r"|^(Error: )?(Test|Hook) timed out in \d+ms"  # Vitest
+    r"|^test timed out after \d+ms"  # Node
     r"|TestTimedOutException|\) timed out after \d+ \w*second"  # JUnit 4 and 5
     r"|^(E +)?Failed: Timeout \(?>",  # pytest-timeout
     re.MULTILINE,
@@ -98,12 +98,15 @@ def _attempts(case: Element, names: Event) -> Iterator[Event]:
     printed = "".join(case.findtext(tag, "") for tag in ("system-out", "system-err"))
     for attempt in (each for each in case if each.tag in _OTHER_ATTEMPTS):
         yield from _failure([attempt], "", names, elapsed)
-    if failures := [each for each in case if each.tag in _FAILURES]:
+    is_skipped = case.find("skipped") is not None or case.get("status") in ("notrun", "disabled")
+    # Node writes a `todo` that fails as both skipped and failed. An error beside a skip is another
+    # matter: that is how pytest writes a skipped test whose teardown broke.
+    counted = ("error",) if is_skipped else ("failure", "error")
+    if failures := [each for each in case if each.tag in counted]:
         yield from _failure(failures, printed, names, elapsed)
         return
     if printed:
         yield {"Action": "output", **names, "Output": printed}
-    is_skipped = case.find("skipped") is not None or case.get("status") in ("notrun", "disabled")
     yield {"Action": "skip" if is_skipped else "pass", **names, "Elapsed": elapsed}
 
 
