@@ -1,7 +1,11 @@
 """CI runs, their artifacts, logs, and the read-only analyzer."""
 
+import asyncio
+import gzip
+import io
 import json
 import os
+import tarfile
 
 import pytest
 from investigate.cast import answers, proposal
@@ -9,8 +13,9 @@ from investigate.hosted import TOKEN, zipped
 from scripted_model import calls
 
 from shakeout.base.errors import InputError
+from shakeout.base.secrets import Redactor
 from shakeout.flaky.investigate import logs
-from shakeout.flaky.investigate.ci import check_link
+from shakeout.flaky.investigate.ci import CiFiles, check_link
 from shakeout.flaky.investigate.github import GitHub
 
 FAILURE = "--- FAIL: TestTotal\n    total_test.go:9: got 4\n"
@@ -84,12 +89,41 @@ def test_the_analyzer_reads_logs_and_the_artifacts_that_it_chooses(shop, cast, g
     assert "planted" not in shop.written
 
 
+def tarred(name, content):
+    data, member = io.BytesIO(), tarfile.TarInfo(name)
+    member.size = len(content)
+    with tarfile.open(fileobj=data, mode="w:gz") as archive:
+        archive.addfile(member, io.BytesIO(content))
+    return data.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "blob", "saved"),
+    [
+        ("junit.xml", b"<testsuites/>", ["junit.xml.log"]),
+        ("junit.xml.gz", gzip.compress(b"<testsuites/>"), ["junit.xml.log"]),
+        ("all.tgz", tarred("junit.xml", b"<testsuites/>"), ["junit.xml.log"]),
+        (".env", b"KEY=1", []),
+        ("screen.png", b"\x89PNG\0\0", []),
+    ],
+    ids=["plain", "gzip", "tar", "secrets", "binary"],
+)
+def test_an_artifact_need_not_be_a_zip(github, tmp_path, name, blob, saved):
+    github.add_job("unit", "failure", "FAIL")
+    github.add_artifact(name, blob)
+    files = CiFiles(tmp_path, GitHub(github.env), Redactor())
+    asyncio.run(files.fetch(github.run_link))
+    assert asyncio.run(files.download(name)).startswith("Saved" if saved else "It holds no text")
+    found = {path.name: path.read_text().strip() for path in tmp_path.glob("artifacts/*/*")}
+    assert (found, files.analysis.artifact_errors) == (dict.fromkeys(saved, "<testsuites/>"), [])
+
+
 @pytest.mark.parametrize(
     ("blob", "expired", "how", "error", "goes_on"),
     [
         (b"", True, {}, "it has expired", False),
-        (b"no zip", False, {"replies": ["abandon"]}, "not a readable zip", False),
-        (b"no zip", False, {"replies": ["continue"]}, "not a readable zip", True),
+        (zipped({"a": "b"})[:40], False, {"replies": ["abandon"]}, "not a readable zip", False),
+        (zipped({"a": "b"})[:40], False, {"replies": ["continue"]}, "not a readable zip", True),
         (
             zipped({str(n): "" for n in range(2001)}),
             False,

@@ -165,6 +165,42 @@ def test_a_workflow_with_no_way_back_is_reported_and_the_rest_is_still_done(
     assert (jira.assignee, len(jira.comments)) == (None, 1)
 
 
+@pytest.mark.parametrize(
+    ("before", "setting", "during"),
+    [
+        ("Selected", "", "Selected"),
+        ("Selected", "in development", "In Development"),
+        ("Blocked", "In Development", "Blocked"),
+    ],
+)
+def test_a_transition_is_never_guessed(
+    jira, request, tmp_path, monkeypatch, before, setting, during
+):
+    monkeypatch.setenv("JIRA_IN_PROGRESS_STATUS", setting)
+    started = dict.fromkeys(("Blocked", "In Development"), "indeterminate")
+    jira.statuses, jira.status = {"Backlog": "new", "Selected": "new"} | started, before
+    claim = Desk("jira", request, tmp_path).claim()
+    ticket = asyncio.run(claim.take())
+    assert (jira.status, jira.assignee) == (during, "bot")
+    assert ("Set JIRA_IN_PROGRESS_STATUS" in ticket.note) == (not setting)
+    assert asyncio.run(claim.release(update())) == []
+    assert (jira.status, jira.assignee) == (before, None)
+
+
+def test_a_status_that_the_workflow_lacks_is_refused(jira, request, tmp_path, monkeypatch):
+    monkeypatch.setenv("JIRA_IN_PROGRESS_STATUS", "Doing")
+    with pytest.raises(InputError, match=r"from `Open` to `Doing`.* offers `Backlog`, `In Review`"):
+        asyncio.run(Desk("jira", request, tmp_path).claim().take())
+
+
+def test_a_ticket_that_somebody_moved_on_is_not_moved_back(jira, request, tmp_path):
+    claim = Desk("jira", request, tmp_path).claim()
+    asyncio.run(claim.take())
+    jira.status = "In Review"
+    assert asyncio.run(claim.release(update())) == []
+    assert (jira.status, jira.assignee) == ("In Review", None)
+
+
 @pytest.mark.parametrize("arrived", [True, False])
 @pytest.mark.parametrize(("kind", "ending"), [("jira", "/comment"), ("github", "/comments")])
 def test_a_comment_whose_answer_is_lost_appears_once(request, tmp_path, kind, ending, arrived):

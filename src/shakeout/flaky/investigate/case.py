@@ -94,6 +94,8 @@ class Case:
         if models and not result.mode:
             result.mode = await self._ask_for_mode()
         ticket = await self._claim.take()
+        if ticket.note:
+            self._tell(ticket.note)
         for comment in filter(is_update, ticket.comments):
             self._history.add(*history_in(self._setting.redact(comment)))
         await self._known.from_people(ticket)

@@ -1,9 +1,6 @@
 """Fetching a failed CI run: GitHub Actions' logs and artifacts, or another provider's raw log."""
 
-import io
 import re
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +9,21 @@ from yarl import URL
 from shakeout.base.errors import InputError, suggest
 from shakeout.base.files import write_text
 from shakeout.base.secrets import Redactor
+from shakeout.flaky.investigate.artifacts import check_size, files_in
 from shakeout.flaky.investigate.attempts import slug
 from shakeout.flaky.investigate.github import GitHub
 from shakeout.flaky.investigate.logs import decode_log
 from shakeout.flaky.investigate.records import ArtifactError, CiAnalysis
 from shakeout.flaky.investigate.repository import is_secrets_file
-from shakeout.flaky.investigate.rest import MAX_BODY_BYTES, Api, ServiceError, without_credentials
+from shakeout.flaky.investigate.rest import Api, ServiceError, without_credentials
 
 MAX_JOBS = 10
-MAX_ARTIFACT_FILES = 2_000
 
 _LINK = re.compile(r"https?://[^\s<>()\[\]\"'|]+", re.IGNORECASE)
 _TRUNK = re.compile(r"https?://([^/@\s]*@)?([\w-]+\.)*trunk\.io\.?([:/?#]|$)", re.IGNORECASE)
 _RUN = r"/actions/runs/(?P<run>\d+)(/attempts/(?P<attempt>\d+))?(/job/(?P<job>\d+))?"
 _FAILED = ("failure", "timed_out", "cancelled")
+_NO_TEXT = "It holds no text that may be read."
 TRUNK_REFUSAL = "Trunk links are not accepted; give the link of the CI run itself"
 
 
@@ -83,7 +81,7 @@ class CiFiles:
             self._tried[name] = "It is being downloaded."
             try:
                 saved = await self._download(name, self.artifacts[name])
-                self._tried[name] = "Saved:\n" + "\n".join(saved[:100])
+                self._tried[name] = "\n".join(["Saved:", *saved[:100]] if saved else [_NO_TEXT])
             except ServiceError as error:
                 self._note(name, error)
                 self._tried[name] = f"It could not be downloaded: {error}"
@@ -121,29 +119,17 @@ class CiFiles:
             self.artifacts[name] = each | {"path": f"{actions}/artifacts/{each['id']}/zip"}
 
     async def _download(self, name: str, artifact: dict[str, Any]) -> list[str]:
-        too_large = ServiceError(
-            f"it is over the limit of {MAX_BODY_BYTES >> 20} MiB or {MAX_ARTIFACT_FILES:,} files"
-        )
         if artifact.get("expired"):
             raise ServiceError("it has expired")
-        if artifact.get("size_in_bytes", 0) > MAX_BODY_BYTES:
-            raise too_large
+        check_size(artifact.get("size_in_bytes", 0))
         response = await self._github.api.call("GET", artifact["path"])
         folder, saved = f"artifacts/{slug(name)}", []
-        try:
-            with zipfile.ZipFile(io.BytesIO(response.body)) as archive:
-                members = [each for each in archive.infolist() if not each.is_dir()]
-                size = sum(each.file_size for each in members)
-                if len(members) > MAX_ARTIFACT_FILES or size > MAX_BODY_BYTES:
-                    raise too_large
-                for member in members:
-                    if not is_secrets_file(member.filename):
-                        # A flat name cannot lead out of the folder. No runner takes a .log for a
-                        # test, whereas pytest runs the examples in any test*.txt below it.
-                        file = f"{folder}/{slug(member.filename).removesuffix('.log')}.log"
-                        saved += [file] if self._save(file, archive.read(member)) else []
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-            raise ServiceError(f"it is not a readable zip file: {error}") from None
+        for member, data in files_in(artifact["name"], response.body):
+            if not is_secrets_file(member):
+                # A flat name cannot lead out of the folder. No runner takes a .log for a test,
+                # whereas pytest runs the examples in any test*.txt below it.
+                file = f"{folder}/{slug(member).removesuffix('.log')}.log"
+                saved += [file] if self._save(file, data) else []
         self.analysis.artifact_locations.append(str(self._folder / folder))
         return saved
 

@@ -11,7 +11,7 @@ from shakeout.flaky.investigate.github import REPOSITORY, GitHub
 from shakeout.flaky.investigate.rest import Api
 from shakeout.flaky.investigate.tickets.claim import Tracker
 from shakeout.flaky.investigate.tickets.github_issues import GitHubIssue
-from shakeout.flaky.investigate.tickets.jira import JiraIssue, jira_api
+from shakeout.flaky.investigate.tickets.jira import STATUS_VARIABLE, JiraIssue, jira_api
 from shakeout.flaky.investigate.tickets.local import LocalTicket
 
 LOCAL = "local"
@@ -38,7 +38,7 @@ class Trackers:
             return LocalTicket(Path(ticket), test)
         site = re.escape(self._env.get("JIRA_URL", "").rstrip("/"))
         if found := re.fullmatch(rf"(?:{site}/browse/)?{_JIRA_KEY}(?:\?.*)?", ticket):
-            return JiraIssue(self._jira, found["key"].upper())
+            return JiraIssue(self._jira, found["key"].upper(), self._env.get(STATUS_VARIABLE))
         found = re.fullmatch(rf"{REPOSITORY}#(?P<number>\d+)", ticket, re.ASCII)
         if found := found or self.github.link_pattern(r"/issues/(?P<number>\d+)").match(ticket):
             if not self.github.has_token:

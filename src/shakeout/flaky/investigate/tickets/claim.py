@@ -19,6 +19,7 @@ class Ticket:
     comments: list[str]  # as Markdown, oldest first
     others: list[str]  # its assignees, apart from us
     closed: bool = False
+    note: str = ""  # what the user should know about our claim
 
 
 class Tracker(Protocol):
@@ -34,7 +35,7 @@ class Tracker(Protocol):
         """Assign it to us and mark it In Progress."""
 
     async def give_back(self) -> None:
-        """Unassign us and mark it Open, unless somebody else has taken it or closed it."""
+        """Unassign us and undo that mark, unless somebody else has taken it or closed it."""
 
     async def comment(self, update: Update) -> None: ...
 

@@ -14,7 +14,9 @@ from shakeout.flaky.investigate.tickets.update import Update
 Json = dict[str, Any]
 
 # Workflows name their statuses as they like, but each status is in one of three categories.
-_TO_DO, _IN_PROGRESS, _DONE = "new", "indeterminate", "done"
+_IN_PROGRESS, _DONE = "indeterminate", "done"
+# A category cannot choose a status: "Blocked" and "In Review" are in progress too.
+STATUS_VARIABLE, _USUAL_STATUS = "JIRA_IN_PROGRESS_STATUS", "In Progress"
 
 
 def jira_api(env: Mapping[str, str]) -> Api:
@@ -27,8 +29,12 @@ def jira_api(env: Mapping[str, str]) -> Api:
 
 
 class JiraIssue:
-    def __init__(self, api: Api, key: str) -> None:
+    def __init__(self, api: Api, key: str, working_status: str | None = None) -> None:
+        """`working_status` is what the workflow calls In Progress, if the user has said."""
         self.name = key
+        self._working_status = working_status
+        self._moved_from: str | None = None
+        self._note = ""
         self._api = api
         self._path = f"/issue/{key}"
         self._myself: Json = {}
@@ -44,23 +50,42 @@ class JiraIssue:
             comments=await self._comments(),
             others=self._others(fields),
             closed=_category(fields.get("status")) == _DONE,
+            note=self._note,
         )
 
     async def take(self) -> None:
         fields = await self._fields()
-        if not self._others(fields):
-            await self._assign(self._myself.get("accountId"))
-            if _category(fields.get("status")) != _IN_PROGRESS:
-                await self._move("In Progress", _IN_PROGRESS)
+        if self._others(fields):
+            return
+        # Assigned first, because many workflows let only the assignee start or stop progress.
+        await self._assign(self._myself.get("accountId"))
+        status, wanted = fields.get("status") or {}, self._working_status or _USUAL_STATUS
+        if _category(status) == _IN_PROGRESS or _is_called(status, wanted):
+            return
+        offered = await self._transitions()
+        if transition := _leading_to(wanted, offered):
+            self._moved_from = status.get("name")  # before the request, whose answer may be lost
+            await self._follow(transition)
+            return
+        names = dict.fromkeys(f"`{each['to'].get('name')}`" for each in offered)
+        lack = (
+            f"{self.name} has no transition from `{status.get('name')}` to `{wanted}`. "
+            f"Set {STATUS_VARIABLE} to the status for work in progress; "
+            f"the workflow offers {listed(names) if names else 'none'}"
+        )
+        if self._working_status:
+            raise InputError(lack)
+        self._note = f"the ticket is assigned but not moved: {lack}"
 
     async def give_back(self) -> None:
         fields = await self._fields()
         if self._others(fields):
             return
-        # Moved first, because many workflows let only the assignee stop progress.
+        # If somebody has moved it on since, their status stands.
+        is_where_we_put_it = _is_called(fields.get("status"), self._working_status or _USUAL_STATUS)
         try:
-            if _category(fields.get("status")) == _IN_PROGRESS:
-                await self._move("Open", _TO_DO)
+            if self._moved_from and is_where_we_put_it:
+                await self._move_back(self._moved_from)
         finally:
             if fields.get("assignee"):
                 await self._assign(None)
@@ -93,14 +118,26 @@ class JiraIssue:
     async def _assign(self, account: str | None) -> None:
         await self._api.call("PUT", f"{self._path}/assignee", {"accountId": account})
 
-    async def _move(self, status: str, category: str) -> None:
+    async def _transitions(self) -> list[Json]:
         offered = (await self._api.get(f"{self._path}/transitions")).get("transitions") or ()
-        fitting = [each for each in offered if _category(each.get("to")) == category]
-        if not fitting:
+        return [each for each in offered if each.get("to")]
+
+    async def _move_back(self, status: str) -> None:
+        if not (transition := _leading_to(status, await self._transitions())):
             raise ServiceError(f"the workflow of {self.name} has no transition to {status}", 400)
-        best = min(fitting, key=lambda each: each["to"].get("name", "").lower() != status.lower())
-        body = {"transition": {"id": best["id"]}}
+        await self._follow(transition)
+
+    async def _follow(self, transition: Json) -> None:
+        body = {"transition": {"id": transition["id"]}}
         await self._api.call("POST", f"{self._path}/transitions", body)
+
+
+def _leading_to(status: str, transitions: list[Json]) -> Json | None:
+    return next((each for each in transitions if _is_called(each["to"], status)), None)
+
+
+def _is_called(status: Json | None, name: str) -> bool:
+    return str((status or {}).get("name")).strip().casefold() == name.strip().casefold()
 
 
 def _category(status: Json | None) -> str:
