@@ -76,9 +76,7 @@ class Reproducer:
         """Beside the results, so that the command works where Shakeout is not installed."""
         source, copy = Path(inside.__file__).parent / "_shakeout", self._folder / _PACKAGE
         if not copy.exists():
-            shutil.copytree(source / "probe", copy / "probe", ignore=lambda *_: ["__pycache__"])
-            for name in ("__init__.py", "clock.py", "hooks.py"):
-                shutil.copy(source / name, copy)
+            shutil.copytree(source, copy, ignore=lambda *_: ["__pycache__"])
         return self._folder
 
 
