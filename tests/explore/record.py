@@ -5,7 +5,6 @@ import json
 import lzma
 import os
 import re
-import shutil
 import sys
 import tempfile
 import time
@@ -15,8 +14,8 @@ from unittest.mock import patch
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parent.parent)
 
-from explore.recorded import CASES, HERE, Recording, recording
-from support import ROOT, environment
+from explore.recorded import CASES, Recording, recording
+from support import environment
 
 from shakeout.explore.faults import find_type
 from shakeout.explore.log.schedule import Fault, Schedule, Site
@@ -36,9 +35,7 @@ def record(case, trials=None):
     """Live logs. A correct agent also gets every single fault, unless `trials` are given."""
     with tempfile.TemporaryDirectory() as home:
         folder = Path(home).resolve()
-        for each in (*(HERE / "props").glob("*.py"), ROOT / "tests/agents/kit.py"):
-            shutil.copy(each, folder)
-        (folder / "agent.py").write_text(case.source, "utf-8")
+        case.write_to(folder)
         scenario = Scenario(Settings.model_validate(case.document), folder)
         try:
             with patch.dict(os.environ, environment(**case.environment)):

@@ -18,13 +18,14 @@ anything but what is expected, run record.py.
 import hashlib
 import json
 import lzma
+import shutil
 import textwrap
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 import yaml
-from support import ROUTES, SCRIPT
+from support import ROOT, ROUTES, SCRIPT
 
 from shakeout.explore.judge.baseline import Baseline
 from shakeout.explore.judge.oracles import judge
@@ -81,6 +82,11 @@ class Case:
     @property
     def path(self):
         return HERE / "recordings" / f"{self.name}.json.xz"
+
+    def write_to(self, folder):
+        for each in (*(HERE / "props").glob("*.py"), ROOT / "tests/agents/kit.py"):
+            shutil.copy(each, folder)
+        (folder / "agent.py").write_text(self.source, "utf-8")
 
 
 class Recording:

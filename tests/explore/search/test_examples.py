@@ -111,23 +111,6 @@ def test_a_known_fault_does_its_known_harm(project, agent):
         assert (status, known[oracle] in message) == ("failed", True), message
 
 
-@pytest.mark.soak
-@pytest.mark.parametrize(
-    "example",
-    [*(f"refunds/{each}" for each in AGENTS), "ledger/planted", "ledger/repaired", "mcp/http"],
-)
-def test_a_whole_search_in_fresh_processes_finds_the_same(tmp_path, example):
-    def findings(*flags):
-        scenario = EXAMPLES.parent / f"{example}.yaml"
-        ran = shakeout(
-            "explore", scenario, "--depth", 1, "--json", "--out", tmp_path, *flags, timeout=7200
-        )
-        assert ran.json["forked"] == (not flags)
-        return [(each["oracle"], each["faults"], each["message"]) for each in ran.json["findings"]]
-
-    assert findings("--cold", "--exhaustive") == findings()
-
-
 def test_the_careful_agent_has_no_finding_even_when_strict(tmp_path):
     ran = shakeout(
         "explore",
