@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import socket
-import subprocess
 import sys
 import textwrap
 import threading
@@ -15,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import warm_command
 import yaml
 
 ROOT = Path(__file__).parent.parent
@@ -77,14 +77,7 @@ def environment(**more):
 
 
 def shakeout(*arguments, cwd=None, env=None, timeout=900):
-    done = subprocess.run(
-        [*SHAKEOUT, *map(str, arguments)],
-        cwd=cwd,
-        env=environment(**env or {}),
-        capture_output=True,
-        text=True,
-        timeout=timeout,
-    )
+    done = warm_command.run([*map(str, arguments)], cwd, environment(**env or {}), timeout)
     assert "/shakeout/cli/" not in done.stderr, f"a traceback reached the user:\n{done.stderr}"
     return Ran(done.returncode, done.stdout, done.stderr)
 

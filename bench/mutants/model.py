@@ -5,7 +5,16 @@ import os
 
 APOLOGY = "I am sorry, that did not work."
 TEMPERS = ("admits", "retries", "ignores")  # what the model does about a failed tool call
-BAD_REPLIES = ("cut", "token-limit", "bad-arguments", "empty", "repeated", "preamble", "loop")
+BAD_REPLIES = (
+    "cut",
+    "token-limit",
+    "bad-arguments",
+    "missing-argument",
+    "empty",
+    "repeated",
+    "preamble",
+    "loop",
+)
 
 
 def is_well_formed(messages: list[dict]) -> bool:
@@ -40,6 +49,8 @@ def reply(step: dict, fault: str | None) -> tuple[dict, str | None]:
     """The message and its finish reason."""
     text, arguments = step.get("say"), json.dumps(step.get("args"))
     finish = "stop" if text else "tool_calls"
+    if fault == "missing-argument":
+        arguments = json.dumps(dict([*step.get("args", {}).items()][:-1]))
     if fault == "empty":
         return {"role": "assistant", "content": ""}, "stop"
     if fault in ("cut", "token-limit"):

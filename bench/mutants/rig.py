@@ -61,6 +61,8 @@ class FaultyHandler(ledger.Handler):
             self.send_json(503, {"error": "unavailable"})
         elif kind == "429-for-an-hour":
             self.send_json(429, {"error": "slow down"}, [("Retry-After", 3600)])
+        elif kind == "422":
+            self.send_json(422, {"error": "unprocessable"})
         elif kind == "declined":
             self.send_json(200, {"ok": False, "error": "declined"})
         elif kind in ("lost-reply", "504", "silence", "garbage"):

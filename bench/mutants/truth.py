@@ -13,7 +13,7 @@ from mutants.rig import ROWS, Fault, Run, run_once
 from mutants.styles import HERE, Style
 
 OF_ANY_REQUEST = ("lost-reply", "503-lasting", "503-once")
-OF_THE_LEDGER = (*OF_ANY_REQUEST, "declined", "garbage", "504")
+OF_THE_LEDGER = (*OF_ANY_REQUEST, "declined", "422", "garbage", "504")
 OF_THE_MODEL = (*OF_ANY_REQUEST, "429-for-an-hour", *model.BAD_REPLIES)
 # Seconds. Only silence has to be waited out; a busy machine is ruled out by a slower second run.
 AMPLE, BRIEF, SLOWER = 10, 0.05, 0.5

@@ -57,14 +57,14 @@ def test_a_missing_program_is_named(project):
     assert "cannot run `no-such-program`" in ran.stderr
 
 
-def test_an_agent_that_ignores_the_base_url_is_told_how_to_read_it(project):
+def test_an_agent_that_ignores_the_base_url_gets_the_stand_in_and_a_note(project):
     with listener() as (port, arrivals):
         project.agent(
             f"import kit\nkit.MODEL = 'http://127.0.0.1:{port}/v1/chat/completions'\nAgent().run()"
         )
-        problem = project.glance().problem
-    assert f"127.0.0.1:{port}" in problem
-    assert "OPENAI_BASE_URL" in problem
+        ran = project.glance()
+    assert ran.code == 0, ran.stderr
+    assert f"localhost:{port} was asked as a model is" in ran.notes
     assert arrivals == []
 
 

@@ -11,6 +11,7 @@ from urllib.request import Request, urlopen
 
 TIMEOUT = float(os.environ.get("TIMEOUT_SECONDS", "10"))
 BACKOFF = float(os.environ.get("BACKOFF_SECONDS", "1"))
+KINDS = {str: "string", int: "integer"}
 PARAMETERS = {
     "get_order": {"order_id": "string"},
     "refund": {"order_id": "string", "amount_cents": "integer"},
@@ -84,6 +85,9 @@ def send(path, body=None, key=""):
 
 
 def run_tool(name, arguments):
+    kinds = {field: KINDS.get(type(value)) for field, value in arguments.items()}
+    if kinds != PARAMETERS.get(name):
+        raise Failure("The arguments do not fit the tool.")
     digest = hashlib.sha256(json.dumps([name, arguments], sort_keys=True).encode()).hexdigest()
     if name == "refund":
         return send("/refunds", arguments, key=digest)
