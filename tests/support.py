@@ -189,9 +189,8 @@ def blocks(page, kind=None):
 
 
 def shown_scenario(key):
-    """The first with this key, on the pages about all that is not HTTP and about the user."""
-    pages = ("docs/beyond-http.md", "docs/user-side.md")
-    shown = (yaml.safe_load(each) for page in pages for each in blocks(page, "yaml"))
+    """The first with this key in the reference, after the long example that opens it."""
+    shown = map(yaml.safe_load, blocks("docs/scenarios.md", "yaml")[1:])
     return next(each for each in shown if key in each)
 
 

@@ -34,13 +34,16 @@ def test_the_guides_files_and_commands_and_the_workflows_do_what_they_say(tmp_pa
         lines += [
             f"{s['run'].removeprefix('uv run ')} # exits 0" for s in job["steps"] if "run" in s
         ]
+    printed = ""
     for line in lines:
         ran = run(line, tmp_path)
+        printed += ran.stdout
         assert ran.returncode == int(re.search(r"# exits (\d)", line)[1]), (
             line,
             ran.stdout,
             ran.stderr,
         )
+    assert blocks("docs/experiments.md", "text")[0] in printed
 
 
 def test_the_workflow_passes_actionlint():

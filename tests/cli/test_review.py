@@ -62,7 +62,7 @@ def held(folder):
 def test_it_asks_as_the_manual_shows_and_never_asks_twice(folder):
     ran = review(folder, "i\ni\n")
     assert (ran.code, held(folder)) == (0, ([ALLOWED], 10))
-    assert ran.stdout.startswith(blocks("docs/review.md", "text")[0].rstrip())
+    assert ran.stdout.startswith(blocks("docs/explore.md", "text")[-1].rstrip())
     assert "This replaces limits.maxSends: 3" in ran.stdout
     assert "\x1b" not in ran.stdout
     assert "# ours" in (folder / "shakeout.yaml").read_text()

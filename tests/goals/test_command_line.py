@@ -23,8 +23,7 @@ from shakeout.goals.loading import goal_in
 from shakeout.goals.views import status_of
 from shakeout.report.goals import show_status
 
-MANUAL = (ROOT / "docs/goals.md").read_text()
-CAMPAIGNS = (ROOT / "docs/campaigns.md").read_text()
+MANUAL = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("goals", "goals-reference"))
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +44,7 @@ def test_the_manuals_sessions_go_as_shown(tmp_path):
     for name in ("goal.yaml", "jobs.py"):
         shutil.copy(ROOT / "examples/goal" / name, tmp_path)
     codes, told = [], ""
-    for session in blocks(MANUAL + CAMPAIGNS, "console"):
+    for session in blocks(MANUAL, "console"):
         for step in session.split("$ shakeout ")[1:]:
             command, _, shown = step.partition("\n")
             ran = shakeout(*shlex.split(command), cwd=tmp_path)
@@ -73,7 +72,7 @@ def test_the_manual_names_every_key_campaign_and_oracle():
     ]
     assert [key for each in sections for key in each.known_keys() if f"`{key}" not in MANUAL] == []
     names = [*ORACLES, *(each.id for each in campaigns_of("nightly"))]
-    assert [name for name in names if f"`{name}`" not in CAMPAIGNS] == []
+    assert [name for name in names if f"`{name}`" not in MANUAL] == []
 
 
 def test_a_goal_is_stored_paused_resumed_worked_and_canceled(tmp_path):

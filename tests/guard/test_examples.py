@@ -96,4 +96,5 @@ def test_the_docs_code_runs(page, answers, tmp_path, monkeypatch, capsys):
         for name, value in model.env.items():
             monkeypatch.setenv(name, value)
         exec(compile("\n".join(snippets), page, "exec"), {})
-    assert capsys.readouterr().out.splitlines() == ["Refunded."] * answers
+    shown = "".join(blocks(f"docs/{page}", "text"))
+    assert capsys.readouterr().out == shown + "Refunded.\n" * answers

@@ -7,7 +7,7 @@ import sys
 import zipfile
 
 import pytest
-from support import ROOT, require
+from support import ROOT, blocks, require
 
 pytestmark = pytest.mark.xdist_group("installs")
 UV = os.environ.get("UV", "uv")
@@ -60,7 +60,10 @@ def test_demo_shows_a_double_refund_and_then_a_pass(installed, tmp_path):
     assert ran.returncode == 0, ran.stderr
     shown = ran.stdout
     assert shown.index("duplicate-effect") < shown.index("Failed:") < shown.index("Passed:")
-    assert installed("run", "demo/hasty/shakeout-out", cwd=tmp_path).returncode == 1
+    replayed = installed("run", "demo/hasty/shakeout-out", cwd=tmp_path)
+    assert replayed.returncode == 1
+    finding, replay, _ = blocks("docs/explore.md", "text")
+    assert (finding in shown, replay in replayed.stdout) == (True, True)
     shutil.copy(tmp_path / "demo/repaired/agent.py", tmp_path / "demo/hasty")
     assert installed("run", "demo/hasty/shakeout-out", cwd=tmp_path).returncode == 0
     assert "has been changed" in installed("demo", "--out", "demo", cwd=tmp_path).stderr

@@ -33,6 +33,10 @@ def run_lines(block, folder):
     return folder, shown
 
 
+def unprinted(block, output):
+    return [line for line in block.splitlines(keepends=True) if line not in output]
+
+
 def test_the_tutorial_finds_fixes_and_keeps_fixed(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     folder, shown = tmp_path, ""
@@ -41,7 +45,7 @@ def test_the_tutorial_finds_fixes_and_keeps_fixed(tmp_path):
         if kind == "sh":
             folder, shown = run_lines(block, folder)
         elif kind == "text":
-            assert [line for line in lines if line not in shown] == [], shown
+            assert unprinted(block, shown) == [], shown
         elif kind == "diff":
             old, new = ("".join(x[1:] for x in lines if x[0] != sign) for sign in "+-")
             source = (folder / "openai_loop.py").read_text()
@@ -55,11 +59,13 @@ def test_the_tutorial_finds_fixes_and_keeps_fixed(tmp_path):
 def test_the_readmes_commands_work_on_a_careless_agent(project):
     project.agent((ROOT / "src/shakeout/demo/hasty.py").read_text())
     (commands,) = (each for each in blocks("README.md", "sh") if "shakeout init" in each)
-    (scenario,) = blocks("README.md", "yaml")
+    (scenario,) = blocks("docs/getting-started.md", "yaml")
     lines = [line.partition("#")[0].split()[1:] for line in commands.splitlines()]
     (project.folder / "shakeout.yaml").unlink()
     lines[0][1:1] = ["--max-trials", 40]
-    assert [shakeout(*each, cwd=project.folder).code for each in lines] == [1, 1, 0]
+    ran = [shakeout(*each, cwd=project.folder) for each in lines]
+    assert [each.code for each in ran] == [1, 1, 0]
+    assert unprinted(blocks("docs/getting-started.md", "text")[0], ran[0].stdout) == []
     project.write("shakeout.yaml", scenario)
     assert project.glance().json["problem"] is None
 
@@ -96,7 +102,7 @@ def test_every_command_flag_and_link_exists(page):
         while hasattr(command, "commands") and words and words[0] != "…":
             command = command.commands[words.pop(0)]
         flags = {flag for each in command.params for flag in each.opts + each.secondary_opts}
-        assert set(re.findall(r"(?<![\w-])--[a-z-]+", " ".join(words))) <= flags, line
+        assert set(re.findall(r"(?<![\w-])--[a-z-]+", " ".join(words))) <= {*flags, "--help"}, line
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / path if path else page
         assert target.exists(), path
@@ -107,7 +113,7 @@ def test_every_command_flag_and_link_exists(page):
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in (ROOT / "docs").iterdir() if page.name not in readme] == []
+    assert [page.name for page in ROOT.glob("docs/*.md") if page.name not in readme] == []
 
 
 def test_the_yaml_in_the_docs_is_valid(tmp_path):

@@ -31,7 +31,7 @@ def test_an_oracle_of_the_users_is_searched_saved_and_replayed(project, how):
 
 
 def test_the_three_oracles_of_the_manual_hold_and_can_fail(project):
-    page = "docs/own-oracles.md"
+    page = "docs/verdicts.md"
     project.write("checks.py", blocks(page, "python")[0])
     project.write("reconcile", "#!/bin/sh\n! grep -q refuse").chmod(0o755)
     project.agent("""
@@ -46,7 +46,7 @@ def test_the_three_oracles_of_the_manual_hold_and_can_fail(project):
             shop_db.execute("insert into accounts values (?)", [balance])
         shop("/emails", {})
     """)
-    scenario = yaml.safe_load(blocks(page, "yaml")[0])
+    scenario = yaml.safe_load(next(each for each in blocks(page, "yaml") if "oracles:" in each))
     project.scenario(**scenario, services={"SHOP_URL": {"routes": ROUTES | {"POST /emails": {}}}})
     refused = [REFUSED[0] | {"service": "SHOP_URL"}]
     result = project.replay(refused, *(each["name"] for each in scenario["oracles"]))
