@@ -72,14 +72,13 @@ def _is_placed_as_a_test(path: Path, session: "pytest.Session") -> bool:
 
 def _has_experiment_keys(path: Path) -> bool:
     """Half of the keys will do, so that a broken experiment is an error and not passed over."""
+    from shakeout.base.files import MAX_FILE_BYTES, decode
+
     try:
         with path.open("rb") as file:
-            start = file.read(1 << 21)
+            text = decode(file.read(MAX_FILE_BYTES), "replace").replace("\r", "\n")
     except OSError:
         return False
-    # The keys are ASCII, so without its NULs UTF-16 reads like UTF-8.
-    start = start.replace(b"\0", b"")
-    if b"oracles" not in start and b"safety" not in start:  # far quicker than the search below
+    if "oracles" not in text and "safety" not in text:  # far quicker than the search below
         return False
-    text = start.replace(b"\r", b"\n").decode("ascii", "ignore")
     return len(set(re.findall(_TELLING_KEYS, text, re.MULTILINE))) >= 3

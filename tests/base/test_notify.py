@@ -5,6 +5,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from support import listener
 
 from shakeout.base.notify import Notice, Notify, NotifyError, deliver
 
@@ -62,7 +63,11 @@ def test_only_a_2xx_from_the_webhook_itself_is_a_delivery(hook, monkeypatch):
             deliver(Notify(webhook=f"{url}/private/{status}"), NOTICE)
         assert "private" not in str(raised.value)
     monkeypatch.setenv("HOOK", f"{url}/204")
-    deliver(Notify(webhook="$HOOK"), NOTICE)
+    with listener() as (proxy, arrivals):  # which could not reach this machine's loopback
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy}")
+        monkeypatch.setenv("no_proxy", "")
+        deliver(Notify(webhook="$HOOK"), NOTICE)
+    assert arrivals == []
     assert [(key, body["id"]) for key, body in heard] == [("caf%C3%A9/decision-1", NOTICE.id)] * 3
 
 

@@ -10,7 +10,9 @@ from email.utils import formatdate
 from types import SimpleNamespace
 
 import pytest
+from support import ROOT
 
+import shakeout.guard
 from shakeout.guard import (
     BadReplyError,
     Decision,
@@ -58,6 +60,11 @@ def refusal(status=429, **headers):
     error = OSError(f"HTTP {status}")
     error.status_code = status
     error.response = SimpleNamespace(headers={k.replace("_", "-"): v for k, v in headers.items()})
+    return error
+
+
+def typed(error, kind):
+    error.type = kind
     return error
 
 
@@ -135,6 +142,8 @@ def test_a_wait_past_the_cap_or_the_deadline_is_never_cut_short(waits):
     [
         *((refusal(status), True) for status in (408, 409, 429, 500, 529)),
         *((refusal(status), False) for status in (400, 401, 404)),
+        (typed(refusal(429), "invalid_request_error"), True),
+        (typed(refusal(500), "invalid_request_error"), False),
         (refusal(500, x_should_retry="false"), False),
         (ConnectionResetError(), True),
         (TypeError(), False),
@@ -324,6 +333,16 @@ def test_errors_cross_between_processes(error):
         str(error),
         vars(error).keys(),
     )
+
+
+def test_the_first_releases_pickles_load_and_its_import_paths_lead_to_the_same_things():
+    from shakeout.guard.effects import once
+
+    from shakeout.guard.journal import Journal
+
+    error = pickle.loads((ROOT / "tests/samples/guards/run-failed-1.pickle").read_bytes())
+    assert (type(error), [str(each) for each in error.failures]) == (RunFailedError, ["a: down"])
+    assert (once, Journal) == (shakeout.guard.once, shakeout.guard.Journal)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 
 import psycopg
 import pytest
-from guarded_agents import ALL_KITS, Served
+from guarded_agents import ALL_KITS, PydanticAI, Served
 from scripted_model import calls, says, scripted_model
 
 from shakeout.base.errors import InputError
@@ -141,7 +141,12 @@ def test_a_vendor_need_not_say_why_a_whole_reply_ended_but_a_stream_must(kit):
 @pytest.mark.parametrize("kit", [kit for kit in KITS if kit.api == "responses"], ids=repr)
 @either_way
 def test_an_error_inside_a_reply_keeps_its_code(kit, stream):
-    for code, requests in [("insufficient_quota", 1), ("invalid_prompt", 1), ("server_error", 3)]:
+    for code, requests in [
+        ("insufficient_quota", 1),
+        ("context_length_exceeded", 1),
+        ("invalid_prompt", 1),
+        ("server_error", 3),
+    ]:
         failed = {"status": "failed", "error": {"code": code, "message": "No."}}
         with (
             ending_as(says("Your"), response=failed) as source,
@@ -149,6 +154,36 @@ def test_an_error_inside_a_reply_keeps_its_code(kit, stream):
         ):
             kit.run(source, stream=stream, retry=AT_ONCE)
         assert (code, len(source.requests)) == (code, requests)
+
+
+@pytest.mark.parametrize("kit", [kit for kit in KITS if kit.api == "messages"], ids=repr)
+def test_an_error_event_of_messages_keeps_its_type(kit):
+    for kind, requests in [("billing_error", 1), ("overloaded_error", 3)]:
+        error = json.dumps({"type": "error", "error": {"type": kind, "message": "No."}})
+        event = f"event: error\ndata: {error}\n\n".encode()
+        with (
+            scripted_model(lambda _: says("Your"), lambda _, event=event: event) as model,
+            pytest.raises(Exception, match=kind),
+        ):
+            kit.run(Served(model.url), stream=True, retry=AT_ONCE)
+        assert len(model.requests) == requests
+
+
+@either_way
+def test_geminis_other_is_no_finish(stream):
+    from pydantic_ai.models.google import GoogleModel
+    from pydantic_ai.providers.google import GoogleProvider
+
+    def other(body):
+        if isinstance(body, bytes):
+            return body.replace(b'"STOP"', b'"OTHER"')
+        return json.loads(json.dumps(body).replace('"STOP"', '"OTHER"'))
+
+    with scripted_model(lambda _: says("Your refund of $4"), other) as model:
+        gemini = GoogleModel("test", provider=GoogleProvider(api_key="x", base_url=model.url))
+        kit = PydanticAI("gemini", model=lambda _: gemini)
+        with pytest.raises(BadReplyError, match="ended as `other`"):
+            kit.run(None, stream=stream)
 
 
 def test_an_adapter_that_cannot_hook_its_framework_says_so():

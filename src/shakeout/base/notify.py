@@ -18,6 +18,7 @@ from urllib.parse import quote, urlsplit
 from pydantic import Field, model_validator
 
 from shakeout.base.documents import LenientSection, problem
+from shakeout.base.forwarding import proxy_for
 from shakeout.base.processes import signal_group
 from shakeout.base.secrets import Redactor
 from shakeout.base.wording import clip
@@ -115,10 +116,12 @@ def _post(webhook: str, notice: Notice, seconds: float) -> None:
     headers = {"Content-Type": "application/json", "Idempotency-Key": quote(notice.id, "/:")}
     # Only these handlers: a redirect would turn the POST into a GET, whose 200 proves nothing.
     opener = urllib.request.OpenerDirector()
-    opener.add_handler(urllib.request.ProxyHandler())
+    parts = urlsplit(url)
+    if proxy := proxy_for(parts.scheme, parts.hostname):
+        opener.add_handler(urllib.request.ProxyHandler({parts.scheme: proxy}))
     opener.add_handler(urllib.request.HTTPHandler())
     opener.add_handler(urllib.request.HTTPSHandler())
-    where = f"the webhook at {urlsplit(url).netloc}"
+    where = f"the webhook at {parts.netloc}"
     try:
         with opener.open(
             urllib.request.Request(url, notice.as_json(), headers), None, seconds

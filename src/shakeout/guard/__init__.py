@@ -16,6 +16,7 @@ from shakeout.guard.core.history import repair_history
 from shakeout.guard.core.outcomes import Outcome, submission
 from shakeout.guard.core.policy import Attempt, Decision, Failover, Retry, Switch
 from shakeout.guard.core.tracker import Tracker
+from shakeout.guard.first_paths import keep_first_paths
 from shakeout.guard.journal.effects import effect_scope, idempotency_key, once
 from shakeout.guard.journal.entries import Journal
 from shakeout.guard.run import Run, current_run
@@ -47,3 +48,5 @@ __all__ = [
     "repair_history",
     "submission",
 ]
+
+keep_first_paths(__name__)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from shakeout.base.json_types import PYTHON_TYPES
 from shakeout.base.yaml_tree import WrittenFloat
 from shakeout.wire.conversation import Json
 
@@ -38,14 +39,6 @@ _MORE_FORMATS = {
     "currency": "usd",
     "timezone": "UTC",
 }
-_TYPES: dict[str, tuple[type, ...]] = {
-    "string": (str,),
-    "integer": (int,),
-    "number": (int, float),
-    "boolean": (bool,),
-    "array": (list,),
-    "object": (dict,),
-}
 # What reading an invalid schema raises. The tool's own complaint will show in the clean run.
 _INVALID = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, re.error)
 _regex_parser = importlib.import_module("re._parser")
@@ -75,7 +68,7 @@ def sample(
 def fits(value: object, schema: Json) -> bool:
     """Whether a value other than null has the type, and is within the bounds, of a plain schema."""
     kind = _type_of(schema) or "string"
-    if type(value) not in _TYPES.get(kind, ()) or value not in schema.get("enum", [value]):
+    if type(value) not in PYTHON_TYPES.get(kind, ()) or value not in schema.get("enum", [value]):
         return False
     if isinstance(value, str):
         is_long_enough = schema.get("minLength", 0) <= len(value)

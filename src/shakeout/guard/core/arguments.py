@@ -7,17 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from shakeout.base.errors import suggest
+from shakeout.base.json_types import PYTHON_TYPES
 from shakeout.guard.core.errors import BadReplyError
-
-_TYPES: dict[str, tuple[type, ...]] = {
-    "string": (str,),
-    "integer": (int,),
-    "number": (int, float),
-    "boolean": (bool,),
-    "array": (list,),
-    "object": (dict,),
-    "null": (type(None),),
-}
 
 
 class Offer:
@@ -97,7 +88,7 @@ def _misfits(value: Any, schema: Any, root: Any, path: str) -> Iterator[str]:
 def _is_of(value: object, kind: str) -> bool:
     if kind == "integer" and isinstance(value, float):
         return value.is_integer()
-    return kind not in _TYPES or type(value) in _TYPES[kind]
+    return kind not in PYTHON_TYPES or type(value) in PYTHON_TYPES[kind]
 
 
 def check_annotations(tool: Callable[..., Any], arguments: dict[str, Any]) -> None:

@@ -103,9 +103,10 @@ def is_transient(error: Exception) -> bool:
             return each.code not in _LASTING
         if (hint := _headers(each).get("x-should-retry")) in ("true", "false"):
             return hint == "true"
-        if _LASTING & _codes(each):
-            return False
         status = getattr(each, "status_code", None) or getattr(each, "code", None)
+        # Some vendors give a rate limit the type of an invalid request.
+        if _LASTING & _codes(each) and status != 429:
+            return False
         if isinstance(status, int) and 400 <= status < 600:
             return status in (408, 409, 429) or status >= 500
     return not isinstance(error, TypeError | AttributeError | NotImplementedError)
