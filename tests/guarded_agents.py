@@ -2,7 +2,9 @@
 
 import asyncio
 import os
-from dataclasses import dataclass
+import ssl
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 os.environ |= {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
@@ -11,7 +13,20 @@ os.environ |= {
     "ANTHROPIC_OPEN_TELEMETRY": "false",
 }
 
+import pytest
+from scripted_model import Refusal, scripted_model
+
 from shakeout.guard import Run
+
+# Reading the system's certificates for each client took longer than the tests themselves.
+_NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+def connected(sdk, kind, url):
+    http = sdk.DefaultAsyncHttpxClient if kind.startswith("Async") else sdk.DefaultHttpxClient
+    return getattr(sdk, kind)(
+        base_url=url, api_key="unused", http_client=http(verify=_NO_CERTIFICATES)
+    )
 
 
 @dataclass
@@ -19,16 +34,31 @@ class Served:
     """A scripted model on loopback, with the two methods that a test model has."""
 
     url: str
+    requests: list = field(default_factory=list)
+    env: dict = field(default_factory=dict)
 
     def client(self):
         import openai
 
-        return openai.OpenAI(base_url=f"{self.url}/v1", api_key="unused")
+        return connected(openai, "OpenAI", f"{self.url}/v1")
 
     def async_client(self):
         import openai
 
-        return openai.AsyncOpenAI(base_url=f"{self.url}/v1", api_key="unused")
+        return connected(openai, "AsyncOpenAI", f"{self.url}/v1")
+
+    def anthropic(self, is_async):
+        import anthropic
+
+        return connected(anthropic, "AsyncAnthropic" if is_async else "Anthropic", self.url)
+
+
+@contextmanager
+def provider(*answers, then=400):
+    """Gives the answers in turn, and refuses any further request with the status `then`."""
+    remaining = iter(answers)
+    with scripted_model(lambda _: next(remaining, Refusal(then))) as model:
+        yield Served(model.url, model.requests, model.env)
 
 
 class Kit:
@@ -47,10 +77,7 @@ class Loop(Kit):
 
     def model(self, source, name="test"):
         if self.api == "messages":
-            import anthropic
-
-            kind = anthropic.AsyncAnthropic if self.is_async else anthropic.Anthropic
-            return kind(base_url=source.url, api_key="unused"), name
+            return source.anthropic(self.is_async), name
         return source.async_client() if self.is_async else source.client(), name
 
     def prompt(self, text):
@@ -110,8 +137,8 @@ class PydanticAI(Kit):
             from pydantic_ai.models.anthropic import AnthropicModel
             from pydantic_ai.providers.anthropic import AnthropicProvider
 
-            provider = AnthropicProvider(base_url=source.url, api_key="unused")
-            return AnthropicModel(name, provider=provider, settings={"max_tokens": 100})
+            own = AnthropicProvider(anthropic_client=source.anthropic(is_async=True))
+            return AnthropicModel(name, provider=own, settings={"max_tokens": 100})
         from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
         from pydantic_ai.providers.openai import OpenAIProvider
 
@@ -222,3 +249,6 @@ ALL_KITS = [
     LangChain("langchain-responses", api="responses"),
     OpenAIAgents("openai-agents-responses", api="responses"),
 ]
+every_kit = pytest.mark.parametrize("kit", ALL_KITS, ids=repr)
+chat_kits = pytest.mark.parametrize("kit", CHAT_KITS, ids=repr)
+either_way = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])

@@ -1,6 +1,7 @@
 """A model provider on loopback, in every dialect, whose answers come from a function."""
 
 import json
+import socket
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -59,9 +60,17 @@ def serve_model(respond: Callable[[Dialect, Request], Response]) -> Iterator[str
         def log_message(self, *_: object) -> None:
             pass
 
+    over = threading.Event()
+
+    def serve() -> None:  # `serve_forever` only polls for its end, which each user would wait for
+        while not over.is_set():
+            server.handle_request()
+
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        (thread := threading.Thread(target=serve, daemon=True)).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
-            server.shutdown()
+            over.set()
+            socket.create_connection(("127.0.0.1", server.server_port)).close()
+            thread.join()

@@ -2,11 +2,10 @@
 
 import json
 import socket
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import pytest
-from guarded_agents import ALL_KITS, CHAT_KITS, Served
+from guarded_agents import Served, chat_kits, either_way, every_kit, provider
 from scripted_model import Cut, Refusal, calls, says, scripted_model
 
 from shakeout.guard import (
@@ -21,17 +20,7 @@ from shakeout.guard.testing import FailingStream, InputRecorder
 from shakeout.wire.conversation import Result
 
 pytestmark = pytest.mark.xdist_group("guard")
-every_kit = pytest.mark.parametrize("kit", ALL_KITS, ids=repr)
-chat_kits = pytest.mark.parametrize("kit", CHAT_KITS, ids=repr)
-either_way = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 AT_ONCE = Retry(1, backoff=lambda _: 0)
-
-
-@contextmanager
-def provider(*answers):
-    remaining = iter(answers)
-    with scripted_model(lambda _: next(remaining, Refusal(500))) as model:
-        yield Served(model.url), model.requests
 
 
 def results_in(request):
@@ -60,18 +49,18 @@ def test_only_a_clean_reply_reaches_tools_and_history(kit, stream):
     if stream or kit.api != "messages":  # a whole reply of Messages holds arguments as an object
         bad += [calls("refund", '{"cents": 49')]
     retry = Retry(len(bad), backoff=lambda _: 0)
-    with provider(*bad, replace(good, text="One moment."), says("Done.")) as (source, requests):
+    with provider(*bad, replace(good, text="One moment."), says("Done.")) as source:
         assert kit.run(source, tools=[refund], stream=stream, retry=retry) == "Done."
-    assert (refunds, len(requests)) == ([4999], len(bad) + 2)
-    assert "BROKEN" not in str(requests[-1].items)
-    assert len(results_in(requests[-1])) == 1
+    assert (refunds, len(source.requests)) == ([4999], len(bad) + 2)
+    assert "BROKEN" not in str(source.requests[-1].items)
+    assert len(results_in(source.requests[-1])) == 1
 
 
 @every_kit
 def test_our_retries_do_not_multiply_with_the_sdks(kit):
-    with provider() as (source, requests), pytest.raises(RetryExhaustedError):
+    with provider(then=500) as source, pytest.raises(RetryExhaustedError):
         kit.run(source, retry=AT_ONCE)
-    assert len(requests) == 2
+    assert len(source.requests) == 2
 
 
 @every_kit
@@ -80,10 +69,10 @@ def test_a_long_retry_after_fails_over_at_once_and_the_run_stays_there(kit):
         """Ping."""
         return "pong"
 
-    with provider(Refusal(429, 3600), calls("ping", {}), says("Done.")) as (source, requests):
+    with provider(Refusal(429, 3600), calls("ping", {}), says("Done.")) as source:
         failover = Failover([kit.model(source, "spare")])
         assert kit.run(source, tools=[ping], retry=3, failover=failover) == "Done."
-    assert [each.model for each in requests] == ["test", "spare", "spare"]
+    assert [each.model for each in source.requests] == ["test", "spare", "spare"]
 
 
 @chat_kits
@@ -129,12 +118,12 @@ def test_a_decision_changes_later_attempts_and_persists_only_if_asked(kit, persi
         return None
 
     retry = replace(AT_ONCE, should_retry=should_retry)
-    with provider(says("No."), calls("ping", {}), says("Done.")) as (source, requests):
+    with provider(says("No."), calls("ping", {}), says("Done.")) as source:
         assert kit.run(source, tools=[ping], retry=retry) == "Done."
-    prompts = [each.items[0].text for each in requests]
+    prompts = [each.items[0].text for each in source.requests]
     assert prompts == ["Go.", "Please go.", "Please go." if persist else "Go."]
-    assert [each.body.get("temperature") for each in requests] == [None, 0.5, None]
-    assert len(results_in(requests[-1])) == 1
+    assert [each.body.get("temperature") for each in source.requests] == [None, 0.5, None]
+    assert len(results_in(source.requests[-1])) == 1
 
 
 @dataclass
@@ -161,7 +150,7 @@ def test_business_failures_fail_the_run_whatever_the_model_claims(kit, stream):
     answers = (calls("edit_item", {"easing": "wobble"}), calls("analyze_music", {"clip": "c1"}))
     options = {"tools": [edit_item, analyze_music], "retry": 3, "observer": events.append}
     with (
-        provider(*answers, says("All done!")) as (source, requests),
+        provider(*answers, says("All done!")) as source,
         pytest.raises(RunFailedError) as raised,
     ):
         kit.run(source, stream=stream, **options)
@@ -170,7 +159,7 @@ def test_business_failures_fail_the_run_whatever_the_model_claims(kit, stream):
     )
     assert ran == ["edit_item", "analyze_music"]
     assert [e.data.kind for e in events if e.kind == "tool-result"] == ["terminal_failure"] * 2
-    told = results_in(requests[-1])
+    told = results_in(source.requests[-1])
     for result in told:
         said = json.loads(result.text)
         # Where the API has no flag for a failure, pydantic-ai wraps it in {"error": ...}.
@@ -197,7 +186,7 @@ def test_failures_resolve_by_success_fallback_or_waiver(kit):
         return "noted"
 
     def run(*more, **options):
-        with provider(calls("send", {"to": "nobody"}), *more, says("Done.")) as (source, _):
+        with provider(calls("send", {"to": "nobody"}), *more, says("Done.")) as source:
             return kit.run(source, tools=[send, text_message, give_up], **options)
 
     again, other = calls("send", {"to": "ada"}), calls("text_message", {})

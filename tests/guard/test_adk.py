@@ -4,12 +4,12 @@ import asyncio
 from dataclasses import replace
 
 import pytest
+from guarded_agents import either_way
 from scripted_model import Cut, Refusal, calls, says, scripted_model
 
 from shakeout.guard import BadReplyError, Failover, Retry, RunFailedError, current_run, once
 
 pytestmark = pytest.mark.xdist_group("guard")
-either_way = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 AT_ONCE = Retry(3, backoff=lambda _: 0)
 
 

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 
 import psycopg
 import pytest
-from guarded_agents import ALL_KITS, PydanticAI, Served
+from guarded_agents import ALL_KITS, PydanticAI, Served, either_way
 from scripted_model import calls, says, scripted_model
 
 from shakeout.base.errors import InputError
@@ -29,7 +29,6 @@ from shakeout.guard.core.replies import failure
 
 pytestmark = pytest.mark.xdist_group("guard")
 KITS = [kit for kit in ALL_KITS if "async" not in kit.name]
-either_way = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 AT_ONCE = Retry(2, backoff=lambda _: 0)
 
 
@@ -104,9 +103,7 @@ def ending_as(answer, **fields):
         ).encode()
 
     with scripted_model(lambda _: answer, rewrite) as model:
-        source = Served(model.url)
-        source.requests = model.requests
-        yield source
+        yield Served(model.url, model.requests)
 
 
 @pytest.mark.parametrize("kit", KITS, ids=repr)

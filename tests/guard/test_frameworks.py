@@ -3,13 +3,19 @@
 import asyncio
 import json
 import threading
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Annotated
 
 import pytest
-from guarded_agents import LangChain, Loop, OpenAIAgents, PydanticAI, Served
-from scripted_model import Cut, Refusal, calls, says, scripted_model
+from guarded_agents import (
+    LangChain,
+    Loop,
+    OpenAIAgents,
+    PydanticAI,
+    provider,
+)
+from scripted_model import Cut, Refusal, calls, says
 
 from shakeout.base.errors import InputError
 from shakeout.guard import (
@@ -33,15 +39,6 @@ EDIT, FAILED = calls("edit_item", {}), r"(?m)^edit_item: invalid easing$"
 def edit_item() -> dict:
     """Edit."""
     return {"ok": False, "error": "invalid easing"}
-
-
-@contextmanager
-def provider(*answers):
-    remaining = iter(answers)
-    with scripted_model(lambda _: next(remaining, Refusal(400))) as model:
-        source = Served(model.url)
-        source.requests, source.env = model.requests, model.env
-        yield source
 
 
 def last_results(source):

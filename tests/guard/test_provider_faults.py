@@ -1,33 +1,26 @@
 """Refusals, lasting errors, calls that fit no tool, gateways' streams and services that say no."""
 
 import time
-from contextlib import contextmanager
 from dataclasses import replace
 from urllib.error import HTTPError
 
 import pytest
-from guarded_agents import ALL_KITS, CHAT_KITS, Loop, Served
+from guarded_agents import (
+    Loop,
+    chat_kits,
+    either_way,
+    every_kit,
+    provider,
+)
 from pydantic import BaseModel
-from scripted_model import Refusal, calls, says, scripted_model
+from scripted_model import Refusal, calls, says
 
 from shakeout.guard import BadReplyError, Failover, Retry, Run, RunFailedError
 
 pytestmark = pytest.mark.xdist_group("guard")
-every_kit = pytest.mark.parametrize("kit", ALL_KITS, ids=repr)
-chat_kits = pytest.mark.parametrize("kit", CHAT_KITS, ids=repr)
-either_way = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 AT_ONCE = Retry(3, backoff=lambda _: 0)
 DECLINED = replace(says("I cannot help."), refusal="model")
 QUOTA = Refusal(429, trouble="quota")
-
-
-@contextmanager
-def provider(*answers):
-    remaining = iter(answers)
-    with scripted_model(lambda _: next(remaining, Refusal(400))) as model:
-        source = Served(model.url)
-        source.requests = model.requests
-        yield source
 
 
 @pytest.fixture
