@@ -6,6 +6,7 @@ import copy
 import gzip
 import json
 import random
+import zlib
 
 import pytest
 import yaml
@@ -43,12 +44,14 @@ def shop(folder, host="shop.test", **keys):
     settings = Settings.model_validate({"command": "true", "services": {host: keys}})
     stand_ins = StandIns(Scenario(settings, folder))
 
-    async def ask(route, body):
-        request = HttpRequest(*route.split(), {}, 0, json.dumps(body).encode() if body else b"")
+    async def ask(route, body, headers):
+        request = HttpRequest(
+            *route.split(), headers, 0, json.dumps(body).encode() if body else b""
+        )
         chosen = await stand_ins.choose(host, request)
         return chosen and await chosen[0].answer(request)
 
-    return lambda route, body=None: asyncio.run(ask(route, body))
+    return lambda route, body=None, **headers: asyncio.run(ask(route, body, headers))
 
 
 def test_a_guess_reads_back_what_was_written(tmp_path):
@@ -69,6 +72,12 @@ def test_stubs_share_the_store_and_may_be_raw(tmp_path):
     assert ask("GET /other") is None
 
 
+def test_an_empty_stub_is_no_json_for_s3(tmp_path):
+    ask = shop(tmp_path, routes={"PUT /a": {}})
+    signed = "AWS4-HMAC-SHA256 Credential=x/20260115/us-east-1/s3/aws4_request"
+    assert (ask("PUT /a").body, ask("PUT /a", authorization=signed).body) == (b"{}", b"")
+
+
 def test_slack_lists_what_was_posted(tmp_path):
     ask = shop(tmp_path, "slack.com")
     ask("POST /api/chat.postMessage", {"channel": "C1", "text": "hi"})
@@ -86,6 +95,34 @@ def test_a_recording_answers_without_its_secrets(tmp_path, name, text):
     assert SECRET not in repr(response)
 
 
+def cassette(folder, body, packing):
+    response = {"code": 200, "status": "200 OK", "headers": {"Content-Encoding": [packing]}}
+    entry = {"request": {"method": "GET", "uri": URL}, "response": response | {"body": body}}
+    (folder / "a.yaml").write_text(yaml.dump({"interactions": [entry]}))
+    return shop(folder, recording="a.yaml")
+
+
+@pytest.mark.parametrize(
+    ("body", "packing"),
+    [
+        ({"string": zlib.compress(BODY, 1)}, "deflate"),
+        ({"string": zlib.compress(BODY, wbits=-15)}, "deflate"),
+        ({"string": BODY.decode()}, "br"),
+        ({"string": BODY.decode(), "base64_string": ""}, "gzip"),
+        ({"string": "", "base64_string": base64.b64encode(gzip.compress(BODY)).decode()}, "gzip"),
+    ],
+    ids=range(5),
+)
+def test_a_cassettes_body_is_read_whether_or_not_its_recorder_unpacked_it(tmp_path, body, packing):
+    answer = json.loads(cassette(tmp_path, body, packing)("GET /v1/orders/7").body)
+    assert answer == {"total": 5, "refresh_token": "shakeout-dummy"}
+
+
+def test_a_body_whose_secrets_cannot_be_seen_is_refused(tmp_path):
+    with pytest.raises(InputError, match="GET /v1/orders/7 is compressed with zstd"):
+        cassette(tmp_path, {"string": b"(\xb5/\xfd" + BODY}, "zstd")
+
+
 @pytest.mark.parametrize(
     "form",
     [
@@ -94,6 +131,8 @@ def test_a_recording_answers_without_its_secrets(tmp_path, name, text):
         '{"payload": "{\\"refresh_token\\": \\"%s\\"}"}',
         '{"url": "https://files.test/a?X-Amz-Signature=%s&n=1"}',
         "scope=repo&oauth_token=%s",
+        "<Login><Key>a.txt</Key><SecretAccessKey>%s</SecretAccessKey></Login>",
+        '<s:SessionToken kind="a">%s</s:SessionToken>',
     ],
 )
 def test_a_secret_is_left_behind_in_any_spelling(form):
@@ -130,6 +169,16 @@ def test_an_openapi_document_gives_the_shape_and_the_store_the_values(tmp_path):
     made = ask("POST /v1/refunds", {"cents": 4999})
     assert (made.status, json.loads(made.body)) == (201, {"id": 1001, "cents": 4999})
     assert ask("GET /v1/refunds/1001").body == made.body
+
+
+def test_an_openapi_answer_has_optional_fields_but_no_error_and_no_next_page(tmp_path):
+    fields = {"state": {"example": "paid"}, "has_more": {"type": "boolean"}, "error": {}}
+    reply = {"content": {"application/json": {"schema": {"properties": fields}}}}
+    servers = [{"url": "{host}/v{n}", "variables": {"host": {"default": "https://a"}, "n": {"default": 2}}}]  # fmt: skip
+    paths = {"/orders/{id}.json": {"servers": servers, "get": {"responses": {"200": reply}}}}
+    (tmp_path / "api.json").write_text(json.dumps({"paths": paths}))
+    answer = json.loads(shop(tmp_path, openapi="api.json")("GET /v2/orders/7.json").body)
+    assert answer == {"state": "paid", "has_more": False, "error": None}
 
 
 @pytest.mark.parametrize(

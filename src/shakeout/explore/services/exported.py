@@ -21,6 +21,7 @@ _ADDRESSES = re.compile(
     r"keys?|idempotency_key|(\w*_)?(next|page|paging|pagination|continuation)_?token", re.IGNORECASE
 )
 _PARAMETER = re.compile(r"(^|[?&#])([\w-]{1,60})=([^&#\s\"'<>]+)")
+_ELEMENT = re.compile(r"(<(?:\w{1,20}:)?([\w-]{1,60})(?: [^<>]{0,200})?>)([^<]+)(?=</)")
 _SIGNATURE = re.compile(r"(.*[-_])?(sig|signature)", re.IGNORECASE)
 
 
@@ -42,7 +43,7 @@ def without_secrets(value: Any, name: str = "") -> Any:
     if isinstance(inner := json_in(value.encode(errors="replace")), dict | list):
         safe = without_secrets(inner, name)
         return value if safe == inner else json.dumps(safe)
-    return _PARAMETER.sub(_safe_parameter, _redact(value))
+    return _ELEMENT.sub(_safe_element, _PARAMETER.sub(_safe_parameter, _redact(value)))
 
 
 def holds_a_secret(name: str, value: str) -> bool:
@@ -67,6 +68,12 @@ def _safe_parameter(found: re.Match[str]) -> str:
     before, name, value = found.groups()
     is_secret = holds_a_secret(name, value) or _SIGNATURE.fullmatch(name)
     return f"{before}{name}={dummy_for('')}" if is_secret else found[0]
+
+
+def _safe_element(found: re.Match[str]) -> str:
+    """One of XML, in which AWS and SOAP services hand out their credentials."""
+    tag, name, value = found.groups()
+    return tag + dummy_for("") if holds_a_secret(name, value.strip()) else found[0]
 
 
 def _plain(node: Node) -> Any:

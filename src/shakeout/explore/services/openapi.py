@@ -1,5 +1,7 @@
 """Answers in the shapes of an OpenAPI or Swagger document, with what has been written since."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,10 +15,13 @@ from shakeout.explore.services import exported
 from shakeout.explore.services.messages import HttpRequest, HttpResponse, json_response
 from shakeout.explore.services.source import Traits
 from shakeout.explore.services.store import Store, list_in
-from shakeout.explore.standin.samples import sample
+from shakeout.explore.standin.arguments import made_up
+from shakeout.explore.standin.samples import choices_of
 
 _METHODS = ("get", "post", "put", "patch", "delete")
 _MOST_REFERENCES = 20
+# A value in one of these would tell of a failure, or of pages without end.
+_BLANK_FIELDS = re.compile(r"(has_?|is_?)?(errors?|fail|more$|next|truncated|deleted$)", re.I)
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class OpenApi:
         assert endpoint is not None
         body = endpoint.example
         if body is None and endpoint.schema is not None:
-            body = sample(endpoint.schema)
+            body = _made_up_answer(endpoint.schema)
         body, name = exported.without_secrets(body), path.rpartition("/")[2]
         if request.method == "GET" and not endpoint.is_item:
             # With made-up members, a check before a retry would find what was never written.
@@ -71,6 +76,18 @@ class OpenApi:
         return next(fitting, None)
 
 
+def _made_up_answer(schema: dict[str, Any]) -> Any:
+    """With the optional fields too, since many documents mark none as required."""
+    with suppress(*exported.MALFORMED):
+        names = choices_of(schema, schema)[0].get("properties", ())
+        schema = schema | {"required": list(names)} if names else schema
+    answer = made_up(schema)
+    if isinstance(answer, dict):
+        for name in filter(_BLANK_FIELDS.match, list(answer)):
+            answer[name] = type(answer[name])() if isinstance(answer[name], int | list) else None
+    return answer
+
+
 def read_openapi(path: Path) -> list[Endpoint]:
     document = exported.read_exported(path)
     if not isinstance(document, dict) or not isinstance(document.get("paths"), dict):
@@ -87,7 +104,7 @@ def read_openapi(path: Path) -> list[Endpoint]:
 
 
 def _endpoints(document: Any, template: str, item: Any) -> list[Endpoint]:
-    roots = [urlsplit(each["url"]).path for each in document.get("servers") or ()]
+    roots = [_root_of(each) for each in item.get("servers") or document.get("servers") or ()]
     roots = [each.rstrip("/") for each in (*roots, document.get("basePath", ""), "")]
     shared = {name: document[name] for name in ("components", "definitions") if name in document}
     endpoints = []
@@ -104,7 +121,7 @@ def _endpoints(document: Any, template: str, item: Any) -> list[Endpoint]:
         given = (*item.get("parameters", ()), *item[method].get("parameters", ()))
         takes_keys = any(is_key_name(_resolved(document, each)["name"]) for each in given)
         status = int(code) if code.isdecimal() and len(code) == 3 else 200
-        about = (status, takes_keys, template.rstrip("/").endswith("}"), example)
+        about = (status, takes_keys, "{" in template.rstrip("/").rpartition("/")[2], example)
         endpoints += [
             Endpoint(
                 parse_route(f"{method} {root}{template}"),
@@ -115,6 +132,13 @@ def _endpoints(document: Any, template: str, item: Any) -> list[Endpoint]:
             if root[:1] in ("", "/")
         ]
     return endpoints
+
+
+def _root_of(server: Any) -> str:
+    url: str = server["url"]
+    for name, variable in (server.get("variables") or {}).items():
+        url = url.replace(f"{{{name}}}", str(variable.get("default", "")))
+    return urlsplit(url).path
 
 
 def _resolved(document: Any, node: Any) -> Any:

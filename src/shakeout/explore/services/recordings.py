@@ -28,6 +28,7 @@ class Exchange:
     path: str
     query: frozenset[tuple[str, str]]
     response: HttpResponse
+    packed_with: str | None = None  # a compression that hides the body, and its secrets, from us
 
 
 class Recording:
@@ -78,7 +79,7 @@ def read_recording(path: Path) -> list[Exchange]:
 
 def _exchange(request: Any, response: Any) -> Exchange:
     url = urlsplit(request.get("url") or request["uri"])
-    status = response.get("status", response.get("status_code"))
+    status = response.get("code") or response.get("status", response.get("status_code"))
     given = response.get("headers") or {}
     pairs = given.items() if isinstance(given, dict) else ((e["name"], e["value"]) for e in given)
     texts = {name.lower(): str(each[0] if isinstance(each, list) else each) for name, each in pairs}
@@ -87,23 +88,36 @@ def _exchange(request: Any, response: Any) -> Exchange:
         for name, text in texts.items()
         if name in _KEPT_HEADERS and re.fullmatch(r"[ -~]*", text)
     ]
+    # A HAR file keeps the header, though its bodies are already unpacked.
+    packing = texts.get("content-encoding", "").lower() if "body" in response else ""
+    body = _unpacked(_body(response), packing)
+    is_packed = packing in ("br", "zstd") and body.decode(errors="ignore").encode() != body
     answer = HttpResponse(
         int(status["code"] if isinstance(status, dict) else status),
-        exported.body_without_secrets(_body(response)),
+        exported.body_without_secrets(body),
         headers,
     )
     method, query = request["method"].upper(), frozenset(parse_qsl(url.query))
-    return Exchange(method, url.hostname or "", unquote(url.path).rstrip("/"), query, answer)
+    path = unquote(url.path).rstrip("/")
+    return Exchange(method, url.hostname or "", path, query, answer, packing if is_packed else None)
 
 
 def _body(response: Any) -> bytes:
     body = response.get("content", response.get("body")) or ""
     if isinstance(body, dict):
-        text = body.get("text") or body.get("string") or body.get("base64_string") or ""
-        is_encoded = body.get("encoding") == "base64" or "base64_string" in body
-        body = base64.b64decode(text) if is_encoded else text
-    data = body if isinstance(body, bytes) else body.encode(errors="replace")
-    with suppress(zlib.error):
-        if data.startswith((b"\x1f\x8b", b"\x78\x9c")):
-            return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, MAX_BODY_BYTES)
+        text = body.get("text") or body.get("string") or ""
+        encoded = text if body.get("encoding") == "base64" else body.get("base64_string")
+        body = base64.b64decode(encoded) if encoded else text
+    return body if isinstance(body, bytes) else str.encode(body, errors="replace")
+
+
+def _unpacked(data: bytes, packing: str) -> bytes:
+    """Whatever the header says, some recorders have unpacked the body and some have not."""
+    bare_deflate = [-zlib.MAX_WBITS] * (packing == "deflate" and json_in(data) is None)
+    for window in (zlib.MAX_WBITS | 32, *bare_deflate):
+        with suppress(zlib.error):
+            stream = zlib.decompressobj(window)
+            plain = stream.decompress(data, MAX_BODY_BYTES)
+            if stream.eof or len(plain) == MAX_BODY_BYTES:
+                return plain
     return data

@@ -94,9 +94,15 @@ class StandIns:
 
 def _recorded(service: str, path: Path) -> list[Exchange]:
     exchanges = read_recording(path)
-    if not is_host_name(service):
-        return exchanges
-    hosts = {each.host for each in exchanges}
-    if (host := parse_address(service)[0]) not in hosts:
-        raise InputError(f"it has no answer from {host}; {suggest(host, sorted(hosts))}", path)
-    return [each for each in exchanges if each.host == host]
+    if is_host_name(service):
+        hosts = {each.host for each in exchanges}
+        if (host := parse_address(service)[0]) not in hosts:
+            raise InputError(f"it has no answer from {host}; {suggest(host, sorted(hosts))}", path)
+        exchanges = [each for each in exchanges if each.host == host]
+    for each in (each for each in exchanges if each.packed_with):
+        raise InputError(
+            f"the answer to {each.method} {each.path:.80} is compressed with {each.packed_with}; "
+            "record it again with the request header `Accept-Encoding: gzip`",
+            path,
+        )
+    return exchanges

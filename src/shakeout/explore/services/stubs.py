@@ -5,6 +5,7 @@ import json
 from shakeout.explore.log.events import Source as SourceKind
 from shakeout.explore.log.routes import parse_route
 from shakeout.explore.scenario.settings import Service
+from shakeout.explore.services.aws import scope_of
 from shakeout.explore.services.messages import HttpRequest, HttpResponse
 from shakeout.explore.services.source import Traits
 from shakeout.explore.services.store import Store
@@ -40,6 +41,8 @@ class Stubs:
             body, status, content_type = written, 200, None
         elif status < 300:
             body = self._store.with_written(body, request)
+        if body == {} and content_type is None and "s3" in (scope_of(request) or ()):
+            body, content_type = "", "application/xml"  # its clients take any JSON for an error
         is_raw = content_type is not None and isinstance(body, str | None)
         text = (body or "") if is_raw else json.dumps(body)
         given = {name.lower(): each for name, each in self._service.headers.get(route, {}).items()}

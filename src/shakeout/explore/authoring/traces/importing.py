@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 
 from shakeout.base.errors import InputError
@@ -10,7 +11,7 @@ from shakeout.base.files import json_in, read_text
 from shakeout.base.secrets import HIDDEN, Redactor
 from shakeout.base.wording import listed
 from shakeout.explore.authoring.traces.messages import decoded, items_of
-from shakeout.explore.authoring.traces.spans import Span, is_otlp, runs_in, spans_in
+from shakeout.explore.authoring.traces.spans import Span, as_otlp, is_otlp, runs_in, spans_in
 from shakeout.explore.authoring.transcript import Answered, script_from
 from shakeout.explore.scenario.yaml_text import script_lines
 from shakeout.explore.services.exported import holds_a_secret
@@ -37,7 +38,7 @@ class Imported:
 
 def script_in(path: Path, redact: Callable[[str], str]) -> Imported:
     try:
-        imported = _imported(_documents(path), redact, path)
+        imported = _imported([as_otlp(each) for each in _documents(path)], redact, path)
     except RecursionError:
         raise InputError("the JSON is nested too deeply", path) from None
     if len("\n".join(script_lines(imported.steps)).encode()) > MOST_SCRIPT_BYTES:
@@ -61,15 +62,29 @@ def complete(steps: Sequence[Json], tools: Mapping[str, Json]) -> Iterator[str]:
 
 
 def _documents(path: Path) -> list[object]:
-    """The Collector's file exporter, like many a logger, writes one document on each line."""
+    """The Collector's file exporter, like many a logger, writes one document on each line.
+
+    The console's exporter indents each, and closes it at the start of a line.
+    """
     text = read_text(path, MOST_BYTES)
     try:
         return [json_in(text, path)]
     except InputError as whole:
-        lines = [(n, line) for n, line in enumerate(re.split(r"\r\n?|\n", text), 1) if line.strip()]
-        if len(lines) < 2 or not isinstance(decoded(lines[0][1]), dict | list):
+        parts = list(_parts(re.split(r"\r\n?|\n", text)))
+        if len(parts) < 2 or not isinstance(decoded(parts[0][1]), dict | list):
             raise whole from None
-        return [json_in(line, path, number) for number, line in lines]
+        return [json_in(part, path, number) for number, part in parts]
+
+
+def _parts(lines: list[str]) -> Iterator[tuple[int, str]]:
+    """Each with the number of its first line."""
+    rest = enumerate(lines, 1)
+    for number, line in rest:
+        if line == "{":
+            inner = takewhile(lambda each: each != "}", (each for _, each in rest))
+            yield number, "\n".join((line, *inner, "}"))
+        elif line.strip():
+            yield number, line
 
 
 def _imported(documents: list[object], redact: Callable[[str], str], path: Path) -> Imported:

@@ -1,5 +1,6 @@
 """What a model was asked and answered, from OpenTelemetry's spans and log records in OTLP JSON."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -38,6 +39,15 @@ class Span:
 
 def is_otlp(document: object) -> bool:
     return any(_listed(document, key) for key in ("resourceSpans", "resourceLogs", "batches"))
+
+
+def as_otlp(document: object) -> object:
+    """A span that Python's `ConsoleSpanExporter` printed. Anything else is left as it is."""
+    if not isinstance(document, dict) or not (trace := _field(document.get("context"), "traceId")):
+        return document
+    began = re.sub(r"\D", "", str(document.get("start_time")))  # always UTC, to the microsecond
+    span = document | document["context"] | {"traceId": trace, "startTimeUnixNano": began}
+    return {"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}
 
 
 def spans_in(documents: Sequence[object]) -> list[Span]:
@@ -143,6 +153,8 @@ def _records(documents: Sequence[object], top: str, scopes: str, leaves: str) ->
 
 
 def _attributes(record: Json, key: str = "attributes") -> Json:
+    if isinstance(plain := record.get(key), dict):
+        return plain
     return {str(each.get("key")): _value(each.get("value")) for each in _listed(record, key)}
 
 
