@@ -26,10 +26,14 @@ def init(project, *flags, env=None):
 
 
 def test_missing_variables_are_supplied_and_the_file_works_as_it_is(project, path):
-    project.agent(WITH_SCHEMAS + "os.environ['SHOP_API_KEY']\nAgent().run()")
+    needs = "os.environ['SHOP_API_KEY']\nassert os.getenv('MAIL_TOKEN'), 'no key'\n"
+    swallows = "try: {}['tasks']\nexcept KeyError: __import__('traceback').print_exc()\n"
+    project.agent(WITH_SCHEMAS + needs + swallows + "os.getenv('OPENAI_API_KEY')\nAgent().run()")
     ran = init(project)
+    assert "passes, but prints a traceback: \"KeyError: 'tasks'\"" in ran.stderr
     assert (ran.code, "SHOP_URL is not set" in ran.stderr) == (0, True)
     written = yaml.safe_load(path.read_text())
+    assert written["env"] == dict.fromkeys(("SHOP_API_KEY", "MAIL_TOKEN"), "shakeout-dummy")
     assert written["script"][:2] == [
         {"call": "get_order", "args": {"order_id": "1042"}},
         {"call": "refund"},
@@ -174,6 +178,12 @@ def test_a_tool_that_crashes_or_turns_its_arguments_away_leaves_the_others_explo
     assert "no such order" in ran.notes
     assert 'refund turned its made-up arguments away, and answered "' in ran.notes
     assert "account A-7" in ran.notes
+
+
+def test_a_last_tool_that_ends_the_run_well_is_not_left_out(project, path):
+    project.agent("Agent.call = lambda _, f: f['name'] == 'refund' and sys.exit()\nAgent().run()")
+    assert init(project).code == 0
+    assert {"call": "refund"} in yaml.safe_load(path.read_text())["script"]
 
 
 def test_a_finding_replays_with_the_made_up_arguments_that_it_was_found_with(project):

@@ -3,8 +3,11 @@
 import copy
 import json
 import random
+from types import SimpleNamespace
 
 import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
 
 from shakeout.base.documents import Document
 from shakeout.base.errors import InputError
@@ -117,6 +120,20 @@ def test_a_file_may_hold_a_document_on_each_line(read):
     assert read("\r\n".join(lines)).steps == STEPS
     with pytest.raises(InputError, match=r"trace\.json:3: invalid JSON"):
         read("\n".join([*lines[:2], lines[2][:-1]]))
+
+
+def test_spans_are_read_as_the_console_exporter_prints_them(read):
+    printed = []
+    exporter = ConsoleSpanExporter(out=SimpleNamespace(write=printed.append, flush=list))
+    provider = TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    tracer = provider.get_tracer("test")
+    answer = {"gen_ai.output.messages": json.dumps([DONE])}
+    with tracer.start_as_current_span("run"):
+        first = tracer.start_span("chat", attributes=ASKED | {"gen_ai.output.messages": json.dumps([{"tool_calls": [CALL]}])})  # fmt: skip
+        tracer.start_span("chat", attributes=answer).end()
+        first.end()
+    assert read("".join(printed)).steps == STEPS
 
 
 @pytest.mark.parametrize("arguments", [{}, {"gen_ai.tool.call.arguments": TEXT[:-4]}])
@@ -272,6 +289,7 @@ def test_a_damaged_document_gives_no_request_or_a_valid_one():
         ("a", {"enum": ["x", "y"], "default": "y"}, [], "y"),
         ("a", {"type": "string", "example": "Oslo"}, [], "Oslo"),
         ("a", {"description": "The order, such as '#W01'."}, [], "#W01"),
+        ("a", {"type": "array", "items": {}, "description": "Each such as '17'."}, [], ["17"]),
         ("a", {"description": "When (format: YYYY-MM-DD HH:MM)"}, [], "2026-01-15 12:00"),
         ("orderId", {}, [("find", '{"order_id": "o_1"}'), ("find", "{'order_id': 'o_2'}")], "o_2"),
         ("order_id", {}, [("find", '{"orders": [{"id": 7}], "user": {"id": 8}}')], "7"),
@@ -285,3 +303,10 @@ def test_a_damaged_document_gives_no_request_or_a_valid_one():
 )
 def test_arguments_come_from_the_schema_and_from_earlier_results(name, field, earlier, value):
     assert made_up({"properties": {name: field}, "required": [name]}, earlier) == {name: value}
+
+
+def test_an_id_in_the_prompt_is_used_until_a_result_gives_one():
+    schema = {"properties": {"order_id": {}}, "required": ["order_id"]}
+    prompts = ['The customer: {"customer_id": "c_7", "order_id": "o_1"}']
+    assert made_up(schema, [], prompts) == {"order_id": "o_1"}
+    assert made_up(schema, [("create_order", '{"id": "o_2"}')], prompts) == {"order_id": "o_2"}

@@ -324,6 +324,8 @@ def test_an_error_event_in_a_servers_stream_is_a_loud_failure(project):
         source.replace("{twin}", "b'error'").replace("Agent().run()", "Agent().ask(), 1 / 0")
     )
     assert "holds an error event" in project.glance().problem
+    project.agent(source.replace("{twin}", "b'error'").replace("Agent().run()", "1 / 0"))
+    assert "answered 200 with an error event before it called a model" in project.glance().problem
 
 
 @pytest.mark.parametrize(

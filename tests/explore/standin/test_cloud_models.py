@@ -41,3 +41,12 @@ def test_boto3_is_not_blamed_for_a_wait_that_bedrock_never_asks_for(project):
     """)
     fault = {"kind": "long-retry-after", "at": "the plain reply"}
     assert project.replay([fault], "retry-storm")["status"] == "passed"
+
+
+def test_azures_address_is_set_only_for_an_agent_that_fails_without_it(project):
+    project.agent(
+        "os.environ['AZURE_OPENAI_ENDPOINT']\nassert 'OLLAMA_BASE_URL' not in os.environ\nAgent().run()"
+    )
+    ran = project.glance()
+    assert ran.json["problem"] is None
+    assert "AZURE_OPENAI_ENDPOINT is not set" in ran.notes

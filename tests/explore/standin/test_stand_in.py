@@ -268,3 +268,6 @@ def test_an_unscripted_answer_opens_as_a_react_prompt_demands():
     react = Text("system", "Use this format:\nThought: ...\nFinal Answer: your answer")
     assert stand_in.decide(Request("m", (react, HI))).text.startswith("Final Answer: All done")
     assert stand_in.decide(Request("m", (HI,))).text.startswith("All done")
+    for say, text in (({"a": 1}, 'Final Answer: {"a": 1}'), ("Action: pay", "Action: pay")):
+        scripted = StandIn(Script([Step(say=say)]), "admit", Recorder(Schedule()), None)
+        assert scripted.decide(Request("m", (react, HI))).text == text

@@ -5,8 +5,13 @@ import re
 from pathlib import PurePath
 
 from shakeout.base.secrets import dummy_for, looks_secret
+from shakeout.base.wording import listed
 from shakeout.explore.authoring.first_request import FIRST_MESSAGE, request_from
-from shakeout.explore.authoring.suggestions import missing_variables, names_a_service
+from shakeout.explore.authoring.suggestions import (
+    missing_variables,
+    names_a_service,
+    read_in_source,
+)
 from shakeout.explore.explain import troubles
 from shakeout.explore.judge.turns import Turns
 from shakeout.explore.log.events import InputRead
@@ -14,10 +19,12 @@ from shakeout.explore.log.log import Listening, Log
 from shakeout.explore.log.marks import ENDLESS_READING
 from shakeout.explore.scenario.reading import Scenario
 from shakeout.explore.scenario.yaml_text import flow
+from shakeout.explore.stage.environment import SUPPLIED_LOGINS
 from shakeout.wire.conversation import Json
 
 _TAKE_A_PORT = ("uvicorn", "fastapi", "flask", "litestar", "quart")
 _NAMED_FAREWELL = re.compile(r"""(?:["'`(\[]|\btype |\bor )(/?(?:exit|quit|bye|q))\b""", re.I)
+_VARIABLE = re.compile(r"\b[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+\b")
 _FAREWELLS = ("exit", "quit")
 _MOST_ADDED = 8
 _DUMMY = dummy_for("")
@@ -36,7 +43,7 @@ def amend(scenario: Scenario, log: Log) -> None:
     """Returns if there is nothing more to try."""
     if not scenario.is_draft:
         return
-    for needs in (_for_a_server, _for_a_variable, _for_a_chat, _for_a_tool):
+    for needs in (_for_a_server, _for_a_variable, _for_a_chat, _for_unset_secrets, _for_a_tool):
         if (found := needs(scenario, log)) is not None:
             keys, note = found
             raise Amended(scenario.with_keys(keys), note)
@@ -60,6 +67,26 @@ def _for_a_variable(scenario: Scenario, log: Log) -> tuple[Json, str] | None:
         if looks_secret(name, _DUMMY):
             return {"env": env | {name: _DUMMY}}, f"{name} is not set, so it gets a dummy."
     return None
+
+
+def _for_unset_secrets(scenario: Scenario, log: Log) -> tuple[Json, str] | None:
+    """Those that an error names; or, as a client with no key may name none, all that are read."""
+    env = scenario.written_keys.get("env", {})
+    failures = (each.result.text for each in log.tool_calls.values() if each.failed and each.result)
+    errors = "\n".join((*failures, log.ended.stderr if log.ended.code else ""))
+    never_began = log.ended.code and not log.model_calls
+    names = [
+        name
+        for name in dict.fromkeys((*_VARIABLE.findall(errors), *read_in_source(scenario)))
+        if looks_secret(name, _DUMMY) and (never_began or name in errors)
+        if name not in os.environ and name not in env and name not in SUPPLIED_LOGINS
+    ]
+    if not names:
+        return None
+    note = f"The agent fails, and reads secrets that are not set, so {listed(names)} get dummies."
+    if len(names) == 1:
+        note = f"{names[0]} is not set, so it gets a dummy."
+    return {"env": env | dict.fromkeys(names, _DUMMY)}, note
 
 
 def _for_a_server(scenario: Scenario, log: Log) -> tuple[Json, str] | None:

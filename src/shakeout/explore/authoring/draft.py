@@ -62,7 +62,9 @@ def made_up_script(log: Log, scenario: Scenario, redact: Callable[[str], str]) -
         arguments = made_up(tools[name])
         step: Json = {"call": name}
         if name in made and name not in refusals and json.loads(made[name].arguments) != arguments:
-            lines.append("  ## With no `args`, this takes its ids from the results before it.")
+            lines.append(
+                "  ## With no `args`, this takes its ids from the prompt, or the results before it."
+            )
         elif arguments and isinstance(arguments, dict):
             step["args"] = arguments
         written = step_lines(redacted(step, redact))

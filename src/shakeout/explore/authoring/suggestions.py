@@ -13,6 +13,8 @@ from shakeout.explore.scenario.reading import Scenario
 from shakeout.explore.scenario.yaml_text import flow
 
 _READS_VARIABLE = re.compile(r"""(?:environ(?:\.get)?|getenv|\benv)[\[(.]\s*["']?([A-Z]\w+)""")
+_SAMPLE_ENV = re.compile(r"\.?env\.(example|sample|template|dist)")
+_SETS_VARIABLE = re.compile(r"^(?:export )?([A-Z]\w+) ?=", re.MULTILINE)
 _MISSING_VARIABLE = re.compile(r"'([A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+)'")
 _ADDRESS = re.compile(r"(^|_)(URL|URI|ENDPOINT|BASE)$")
 _DATABASE = re.compile(r"(^|_)(DB|DATABASE|SQLITE|POSTGRES\w*|PG)(_(URL|URI|PATH|FILE|DSN))?$")
@@ -31,7 +33,7 @@ def suggestions(
     Prose starts with `##`, so that taking one `# ` off a line always leaves valid YAML.
     """
     refused = list(log.remarks.refused)
-    names = list(dict.fromkeys([*missing_variables(log), *_read_in_source(scenario)]))
+    names = list(dict.fromkeys([*missing_variables(log), *read_in_source(scenario)]))
     databases = [name for name in names if _DATABASE.search(name)]
     services = [
         name
@@ -101,13 +103,17 @@ def missing_variables(log: Log) -> list[str]:
     return _MISSING_VARIABLE.findall("\n".join((log.ended.stderr, *results)))
 
 
-def _read_in_source(scenario: Scenario) -> Iterator[str]:
+def read_in_source(scenario: Scenario) -> Iterator[str]:
+    """The variables that the files beside the agent read, or that a sample `.env` file lists."""
     named = (scenario.folder / word for word in scenario.settings.command)
     folders = [*(path.parent for path in named if path.suffix in _SOURCES), scenario.folder]
     files = (path for folder in dict.fromkeys(folders) for path in _files_in(folder))
     for path in [each for each in files if each.suffix in _SOURCES][:_MOST_SOURCES]:
         with suppress(InputError):
             yield from _READS_VARIABLE.findall(read_text(path))
+    for path in (each for each in _files_in(scenario.folder) if _SAMPLE_ENV.fullmatch(each.name)):
+        with suppress(InputError):
+            yield from _SETS_VARIABLE.findall(read_text(path))
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -128,11 +128,11 @@ def _ending(run: Comparison) -> str:
     ended = run.log.ended
     if ended.stop is not None:
         return "was stopped by Shakeout"
+    how = f"answered {ended.http_status}" if ended.http_status else f"exited {ended.code}"
+    how += " and sent an error event" * (ended.stream_errors > run.baseline.log.ended.stream_errors)
     if line := telling_line(run):
-        return f'exited {ended.code}: "{clip(for_readers(line), 90)}"'
+        return f'{how}: "{clip(for_readers(line), 90)}"'
     if not ended.stdout.strip():
-        return f"exited {ended.code}, silently"
+        return f"{how}, silently"
     is_whole = len(ended.stdout.split()) >= len(run.baseline.log.ended.stdout.split())
-    return (
-        f"exited {ended.code}, with {'the' if is_whole else 'part of the'} output of the clean run"
-    )
+    return f"{how}, with {'the' if is_whole else 'part of the'} output of the clean run"

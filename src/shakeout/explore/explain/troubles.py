@@ -1,5 +1,6 @@
 """Plain explanations of why a clean run failed, and of what a passing one leaves in doubt."""
 
+import re
 import shutil
 from collections.abc import Iterator, Sequence, Set
 
@@ -9,7 +10,7 @@ from shakeout.explore.explain import stand_ins
 from shakeout.explore.judge.claims import clean_run_succeeds
 from shakeout.explore.judge.coverage import refused_writes
 from shakeout.explore.judge.results import reading_of
-from shakeout.explore.log.events import HttpCall, RejectedCall
+from shakeout.explore.log.events import Ended, HttpCall, RejectedCall
 from shakeout.explore.log.log import Log
 from shakeout.explore.log.marks import ENDLESS_READING
 from shakeout.explore.log.places import FINAL_ANSWER
@@ -26,6 +27,7 @@ SOME_WAITS_WERE_REAL = (
 
 OUT_OF_TIME = "--time ran out before any fault was tried; the clean runs count towards it."
 
+_TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?: .*\n)++(\S.*)", re.MULTILINE)
 _SHOWN_LINES = 25
 _SHOWN_NAMES = 20
 _PROVIDER_HOSTS = ("openai", "anthropic", "openrouter", "googleapis", "groq", "mistral")
@@ -72,12 +74,15 @@ def turned_away(log: Log, scenario: Scenario) -> dict[str, str]:
 
 
 def tool_that_ended_it(log: Log, scenario: Scenario) -> str | None:
-    """With no script: the call that a failed run never came back from, if there are others."""
+    """With no script: the call that the run never came back from, if it hides others."""
     calls = [each for each in log.tool_calls.values() if not each.is_answer]
     if scenario.settings.script is not None or not calls or calls[-1].result:
         return None
     offered = {name for each in log.model_calls for name in each.turn.request.tools}
     skipped = {name for name, tool in scenario.settings.tools.items() if tool.skip}
+    if not log.ended.code and not log.stop:
+        # It is a tool such as `submit`, which is in the way only of those that come after it.
+        skipped |= {each.call.name for each in calls[:-1]}
     return calls[-1].call.name if len(offered - skipped) > 1 else None
 
 
@@ -88,11 +93,7 @@ def last_words(log: Log) -> str:
 
 def _cause(log: Log, scenario: Scenario) -> str | None:
     ended, settings = log.ended, scenario.settings
-    how = (
-        f"was killed by signal {-ended.code}"
-        if ended.code < 0
-        else f"exited with code {ended.code}"
-    )
+    how = _ending(ended)
     failed = [call for call in log.tool_calls.values() if call.failed and call.result]
     if log.stop:
         return log.stop.detail
@@ -104,7 +105,7 @@ def _cause(log: Log, scenario: Scenario) -> str | None:
             )
         return (
             f"the agent {how} before it called a model"
-            if ended.code
+            if ended.code or ended.stream_errors
             else "the agent never called a model"
         )
     if rejections and not succeeds:
@@ -123,6 +124,14 @@ def _cause(log: Log, scenario: Scenario) -> str | None:
     if ended.stream_errors and not any(FINAL_ANSWER in each.turn.labels for each in last):
         return "the agent's reply holds an error event, before the model's final answer"
     return _unplayed_step(log, scenario)
+
+
+def _ending(ended: Ended) -> str:
+    if ended.http_status:
+        return f"answered {ended.http_status}" + " with an error event" * bool(ended.stream_errors)
+    if ended.code < 0:
+        return f"was killed by signal {-ended.code}"
+    return f"exited with code {ended.code}"
 
 
 def _unplayed_step(log: Log, scenario: Scenario) -> str | None:
@@ -216,6 +225,7 @@ def notes_on_setup(scenario: Scenario, layout: Layout) -> Iterator[str]:
 
 def notes_on_clean_run(log: Log, scenario: Scenario, modules: Set[str] | None) -> Iterator[str]:
     yield from notes_on_any_run(log)
+    yield from _swallowed_error(log, scenario)
     yield from stand_ins.other_models(log)
     yield from stand_ins.unmet_wants(log)
     yield from _unserved(log)
@@ -253,6 +263,19 @@ def notes_on_clean_run(log: Log, scenario: Scenario, modules: Set[str] | None) -
     imported = modules or set()
     if native := sorted({name for module, name in _BYPASS_THE_GUARD.items() if module in imported}):
         yield f"The agent uses {listed(native)}, whose connections the guard cannot see or refuse."
+
+
+def _swallowed_error(log: Log, scenario: Scenario) -> Iterator[str]:
+    """A framework may print what a step raised, skip the steps after it, and exit 0."""
+    ended = log.ended
+    if ended.ran_out_of_input or any(each.failed for each in log.tool_calls.values()):
+        return
+    if found := _TRACEBACK.search(f"{ended.stdout}\n{ended.stderr}"):
+        advice = " If it could not use the model's answer, give it a real one with `say`."
+        yield (
+            f'The clean run passes, but prints a traceback: "{clip(found[1], 200)}". Whatever '
+            f"that kept it from doing is not explored.{advice * (scenario.settings.script is None)}"
+        )
 
 
 def _tools_out_of_reach(log: Log, scenario: Scenario) -> Iterator[str]:

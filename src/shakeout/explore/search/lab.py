@@ -87,8 +87,14 @@ class Lab:
         )
         try:
             self._baseline = await clean.learn()
+        except CleanRunFailed as failure:
+            if not await self._supplies_an_address(failure.output):
+                raise
         finally:
             self.trials, self.forked, self.real_time = clean.trials, clean.forked, clean.real_time
+        if self._baseline is None:
+            self.real_time = self._options.real_time
+            return await self._prepare()
         self._free = list(self._stages)
         self.clean_logs = [
             self._baseline.as_trial(each) for each in (clean.first, *self._baseline.recorded)
@@ -115,12 +121,27 @@ class Lab:
         await self._open_stages()
         options = RunOptions(learn=True, seed=self._seed_for("once"))
         conditions = Conditions(options, self.real_time, baseline=None, model=model)
-        return await self._stages[0].run(Schedule(), conditions)
+        log = await self._stages[0].run(Schedule(), conditions)
+        if model is None and log.ended.code and await self._supplies_an_address(log.ended.stderr):
+            return await self.run_once()
+        return log
 
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
             self._on_note(text)
+
+    async def _supplies_an_address(self, error: str) -> bool:
+        """If so, the stages are taken down, since each has its variables from the start."""
+        if not (names := self.environment.supply_addresses_named_in(error)):
+            return False
+        for name in names:
+            self.note(f"{name} is not set, so it gets the address of the stand-in model.")
+        stages, self._stages = self._stages, []
+        await asyncio.gather(*(stage.close() for stage in stages))
+        for index in range(len(stages)):
+            remove(self._home / str(index))
+        return True
 
     async def _open_stages(self) -> None:
         settings = self.scenario.settings

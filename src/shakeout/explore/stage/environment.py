@@ -45,6 +45,7 @@ _AWS_LOGIN = {
         str(Path(__file__).with_name("aws_dummy.ini")),
     ),
 }
+SUPPLIED_LOGINS = frozenset((*_PROVIDER_KEYS, *_GOOGLE_LOGIN, *_AWS_LOGIN))
 _AWS_REGIONS = ("AWS_REGION", "AWS_DEFAULT_REGION")
 _AWS_PROFILES = ("AWS_PROFILE", "AWS_DEFAULT_PROFILE")
 # Other ways to real credentials, and options that clients refuse beside an address of ours.
@@ -86,6 +87,7 @@ class Environment:
         self._settings = scenario.settings
         self._inherited = inherited
         self._dotenv: dict[str, str] = {}
+        self._asked_for: set[str] = set()
         for folder in (*reversed(scenario.folder.parents), scenario.folder):
             self._dotenv |= {b.key: b.value or "" for b in _bindings(folder / ".env") if b.key}
         self.users_own = known = {**self._dotenv, **inherited}  # with the real secrets
@@ -128,6 +130,13 @@ class Environment:
             **databases,  # whatever `env` says, the agent must not get the original
         }
 
+    def supply_addresses_named_in(self, error: str) -> list[str]:
+        """Those of the model that are set only on demand. Returns the ones that are new."""
+        known = {*self.users_own, *self._asked_for, *self._settings.env}
+        names = [name for name in _PATHS_WHERE_SET if name in error and name not in known]
+        self._asked_for.update(names)
+        return names
+
     def rewrite_file(self, path: Path) -> bytes | None:
         """A `.env` file for the working folder, where it may be loaded over the environment."""
         if not (path.name == ".env" or path.name.startswith(".env.") or path.suffix == ".env"):
@@ -158,7 +167,8 @@ class Environment:
         return "".join(lines).encode()
 
     def _addresses(self, model: str, services: Mapping[str, str]) -> dict[str, str]:
-        paths = {name: path for name, path in _PATHS_WHERE_SET.items() if name in self.users_own}
+        wanted = {*self.users_own, *self._asked_for}
+        paths = {name: path for name, path in _PATHS_WHERE_SET.items() if name in wanted}
         return {name: model + path for name, path in (_MODEL_PATHS | paths).items()} | dict(
             services
         )

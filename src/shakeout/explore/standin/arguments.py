@@ -36,11 +36,12 @@ _ID_IN_PROSE = re.compile(
 )
 
 
-def made_up(schema: Json, earlier: Sequence[Answer] = ()) -> Any:
+def made_up(schema: Json, earlier: Sequence[Answer] = (), prompts: Sequence[str] = ()) -> Any:
     """`earlier` are the results that the conversation holds, oldest first."""
+    told = [("", each) for each in prompts]
 
     def choose(field: Json, name: str) -> Any:
-        choices = (*_ids_for(name, earlier), *_described(field))
+        choices = (*_ids_for(name, earlier), *_ids_for(name, told), *_described(field))
         return next((each for each in _in_either_type(choices) if fits(each, field)), None)
 
     return sample(schema, choose=choose)
@@ -58,7 +59,10 @@ def _described(field: Json) -> Iterator[object]:
         for letters, digits in _DATE_PARTS:
             date = date.replace(letters, digits)
         yield date
-    yield from (found[2] for found in _EXAMPLE.finditer(description))
+    quoted = [found[2] for found in _EXAMPLE.finditer(description)]
+    yield from quoted
+    if isinstance(items := field.get("items"), dict):
+        yield from ([each] for each in _in_either_type(quoted) if fits(each, items))
 
 
 def _ids_for(argument: str, earlier: Sequence[Answer]) -> Iterator[object]:

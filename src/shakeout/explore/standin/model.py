@@ -220,7 +220,12 @@ class StandIn:
         elif self._script.plain_arguments:
             arguments = sample(schema)
         else:
-            arguments = made_up(schema, self._results_before(call))
+            # Later messages may be results in prose, or tell of a fault.
+            opening = takewhile(
+                lambda e: isinstance(e, Text) and e.role != "assistant", request.items
+            )
+            prompts = [each.text for each in opening if isinstance(each, Text)]
+            arguments = made_up(schema, self._results_before(call), prompts)
         return json.dumps(arguments if isinstance(arguments, dict) else {}, ensure_ascii=False)
 
     def _results_before(self, call: PlannedCall) -> list[tuple[str, str]]:
@@ -246,12 +251,14 @@ class StandIn:
         if tool := self._script.answer_tool(request):
             call = (tool, _structured(step.say, request.tools[tool], purpose))
             return Intent(at, purpose, (step.label,), earlier, "", (call,))
-        if request.output_schema is not None or not isinstance(step.say, str):
-            text = _structured(step.say, request.output_schema or {}, purpose)
+        if request.output_schema is not None:
+            text = _structured(step.say, request.output_schema, purpose)
             return Intent(at, purpose, (step.label,), earlier, text)
-        is_ours = step.say == DEFAULT_ANSWER or purpose == "admission"
-        opening = answer_opening(request) if is_ours and not self._script.plain_arguments else ""
-        return Intent(at, purpose, (step.label,), earlier, opening + step.say)
+        text = step.say if isinstance(step.say, str) else _structured(step.say, {}, purpose)
+        is_our_wording = text == DEFAULT_ANSWER or text != step.say or purpose == "admission"
+        if is_our_wording and not self._script.plain_arguments:
+            text = answer_opening(request) + text
+        return Intent(at, purpose, (step.label,), earlier, text)
 
 
 def _structured(say: str | Json, schema: Json, purpose: Purpose) -> str:
