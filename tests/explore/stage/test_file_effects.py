@@ -82,6 +82,7 @@ def test_each_repeated_change_is_a_finding_with_its_line_and_a_narrow_answer(pro
     assert ran.json["coverage"][-1] == {"tool": "refund", "state": "judged"}
     finding = findings["payouts.csv: the same line was appended twice"]
     assert "write_everything" in str(finding)
+    assert "Idempotency-Key" not in str(findings)
     assert "{'ignore': {'files': ['payouts.csv']}}" in str(finding)
     assert not (project.folder / "payouts.csv").exists()
 

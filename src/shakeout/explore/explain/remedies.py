@@ -6,7 +6,7 @@ from keyword import iskeyword
 from shakeout.explore.judge.baseline import Baseline
 from shakeout.explore.judge.comparison import Comparison
 from shakeout.explore.judge.verdicts import Harm, Remedy
-from shakeout.explore.log.events import Action, McpCall, ModelCall
+from shakeout.explore.log.events import Action, HttpCall, McpCall, ModelCall
 
 # By the library through which the user's code reaches the model.
 _ADAPTERS = {
@@ -74,8 +74,10 @@ _ONCE = """\
 from shakeout.guard import effect_scope, idempotency_key, once
 @{once}  # below the framework's own decorator
 def {tool}(...):
-    headers = {{"Idempotency-Key": idempotency_key()}}  # for retries in here
+    {key}  # for retries in here
 # If it takes a context, also run the agent inside `with effect_scope(job_id):`"""
+_KEY_IN_A_HEADER = 'headers = {"Idempotency-Key": idempotency_key()}'
+_KEY_TO_STORE = "key = idempotency_key()"
 _CHECKED = """\
 from shakeout.guard import failure_reason
 # In {tool}, with no `except` that swallows the error:
@@ -123,7 +125,8 @@ def remedy_for(harm: Harm, run: Comparison, modules: Set[str] | None) -> Advice:
             if remedy.snippet != "checked" or not (is_remote and library in _ADAPTERS):
                 return None, None
         case "once":
-            return remedy.guard, _ONCE.format(tool=tool, once=once)
+            key = _KEY_IN_A_HEADER if isinstance(blamed[0], HttpCall) else _KEY_TO_STORE
+            return remedy.guard, _ONCE.format(tool=tool, once=once, key=key)
         case "timed":
             return _timed(remedy, blamed[0], run, tool, once)
         case "deadline":

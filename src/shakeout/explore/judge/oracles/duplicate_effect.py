@@ -64,6 +64,7 @@ REDELIVERED = Cause(
     _ONCE,
     per_effect=True,
 )
+_RUN_ONCE = "Run each call id once."
 REPEATED_ID = Cause(
     "A call id that comes twice is run twice",
     "Run each call id once, and send an Idempotency-Key with every write.",
@@ -145,12 +146,14 @@ def _cause(pair: Pair, run: Comparison) -> Cause:
         if cause in (RETRY, MODEL_RETRY):
             return replace(cause, fix=_ASK_FIRST, remedy=None)
         if cause is REPEATED_ID:
-            return replace(cause, fix="Run each call id once.")
+            return replace(cause, fix=_RUN_ONCE)
         if cause in (STARTS_OVER, REDELIVERED):
             return replace(cause, remedy=None)  # its snippet sends a key
     if pair.effect.place.verb == FILE_WRITE and cause.fix == _SEND_A_KEY:
         return replace(cause, fix=_WRITE_ONCE)
     is_a_request = isinstance(pair.effect, HttpCall | McpCall)
+    if cause is REPEATED_ID and not is_a_request:
+        return replace(cause, fix=_RUN_ONCE)
     return (
         replace(cause, fix=_STORE_A_KEY) if cause.fix == _SEND_A_KEY and not is_a_request else cause
     )
