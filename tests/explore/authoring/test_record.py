@@ -213,7 +213,7 @@ def test_a_command_gets_a_new_file_and_the_guard_holds(project, upstream):
         assert record(project, upstream, "--out", "new.yaml", *command).code == 0
     path = project.folder / "new.yaml"
     assert (yaml.safe_load(path.read_text())["script"], arrivals) == (RECORDED, [])
-    assert f"127.0.0.1:{port}" in path.read_text()
+    assert f"localhost:{port}" in yaml.safe_load(path.read_text())["services"]
     assert shakeout("validate", path).code == 0
 
 
