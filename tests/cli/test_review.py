@@ -108,10 +108,10 @@ def test_a_terminal_asks_again_and_ctrl_c_keeps_what_was_chosen(folder):
 
 
 def test_an_answer_that_does_not_fit_is_printed_and_the_review_goes_on(folder):
-    save(folder, questions=[replace(QUESTION, answer={"services": {"A": {}}}).to_json()])
+    save(folder, questions=[replace(QUESTION, answer={"services": {"A": {"url": 1}}}).to_json()])
     ran = review(folder, "i\ni\n", "--json")
     assert (ran.code, held(folder)) == (3, (None, 10))
-    assert "by hand:\nservices:\n  A: {}\n" in ran.stderr
+    assert "by hand:\nservices:\n  A:\n    url: 1\n" in ran.stderr
     outcomes = [(each["kind"], each["choice"], each["written"]) for each in ran.json["items"]]
     assert outcomes == [("question", "intended", False), ("finding", "intended", True)]
 

@@ -103,7 +103,7 @@ def test_the_encoding_the_mode_and_a_link_are_kept(path, encoding):
         ("services:\n  A: &a {start: b}\n  B: *a\n", READS, "does an alias share"),
         ("services:\n  B: &b {routes: {GET /: 1.10}}\n  A: *b\n", ROUTE, "other values"),
         ("success: {command: b}\n", OUTPUT, "would not be valid: .*exactly one"),
-        ("", READS, "would not be valid"),
+        ("", {"services": {"A": {"reads": "search"}}}, "would not be valid"),
     ],
 )
 def test_an_answer_that_would_spoil_the_scenario_changes_nothing(path, text, fragment, said):

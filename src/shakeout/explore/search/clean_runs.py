@@ -111,7 +111,9 @@ class CleanRuns:
 
     async def _share_set_up(self, baseline: Baseline) -> None:
         """The baseline is from runs that each did their own, so it knows which values vary."""
-        if not await self.stages[0].share_set_up():
+        # Checking a shared set-up takes one more run, which a running service would really act on.
+        is_live = any(each.url for each in self.scenario.settings.services.values())
+        if is_live or not await self.stages[0].share_set_up():
             return
         # This run is not counted: whether there is one depends on the speed of the machine.
         options = RunOptions(seed=self.seed_for("cleanFalse"))
