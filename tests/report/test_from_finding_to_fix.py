@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import yaml
-from support import ROOT, environment, require, shakeout
+from support import ROOT, SCRIPT, environment, require, shakeout
 
 from shakeout.report.annotations import annotation
 
@@ -36,18 +36,65 @@ agent = Agent(name="clerk", model="gemini-2.5-flash", tools=[look_up, pay_back])
 runner = InMemoryRunner(agent)
 asyncio.run(runner.run_debug("Refund order 1042."))
 """
-SCRIPT = [
-    {"call": "get_order", "args": {"order_id": "1042"}},
-    {"call": "refund", "args": {"order_id": "1042", "amount_cents": 4999}},
-    {"say": "Your refund is on its way."},
-]
+
+
+OWN_LOOP = """
+from kit import *
+
+def pay_back(**arguments):
+    headers = {}
+    request = Request(os.environ["SHOP_URL"] + "/refunds", json.dumps(arguments).encode(), headers)
+    try:
+        response = urlopen(request)
+    except ConnectionError:
+        response = urlopen(request)
+    body = json.load(response)
+    return {"ok": True}
+
+class Hasty(Agent):
+    refund = staticmethod(pay_back)
+
+Hasty().run()
+"""
+
+
+def applied(snippet, source):
+    """As a reader would: each line of the snippet goes where the agent has its like."""
+    for line in snippet.splitlines():
+        if line.startswith("from "):
+            source = f"{line}\n{source}"
+        elif line.startswith("@") and "@once" not in source:
+            source = source.replace("def pay_back(", f"{line}\ndef pay_back(")
+        elif line.startswith("    headers = "):
+            source = source.replace("    headers = {}", line)
+        elif line.startswith("    response = "):
+            source = source.replace(
+                "    response = urlopen(request)", line.replace("...", "request")
+            )
+        elif line.startswith(("if ", "    raise ")):
+            source = source.replace("    return ", f"    {line}\n    return ")
+    return source
+
+
+def test_advice_names_the_tool_and_not_its_loop_and_mends_each_finding(project):
+    project.write("agent.py", OWN_LOOP)
+    project.scenario(script=SCRIPT[1:])
+    findings = project.explore("--jobs", 1).json["findings"]
+    oracles = {"duplicate-effect", "false-success", "hidden-failure", "hang"}
+    assert {each["oracle"] for each in findings} == oracles
+    source = OWN_LOOP
+    for snippet in dict.fromkeys(each["snippet"] for each in findings):
+        assert re.findall(r"(?:def|# In) (\w+)", snippet) == ["pay_back"]
+        source = applied(snippet, source)
+    project.write("agent.py", source)
+    results = shakeout("run", project.out / "chaos", "--json").json["results"]
+    assert [each["status"] for each in results] == ["passed"] * len(oracles), results
 
 
 @pytest.mark.soak
 def test_advice_for_adk_names_its_guard_and_the_users_function_and_mends_the_findings(project):
     project.write("shop.py", SHOP)
     project.write("agent.py", ADK)
-    project.scenario(script=SCRIPT)
     findings = project.explore().json["findings"]
     snippets = "\n".join(each["snippet"] or "" for each in findings)
     assert "OpenAI" not in snippets
@@ -102,7 +149,7 @@ def test_the_action_explores_then_replays_and_annotates_the_agents_line(tmp_path
         token = ran.stdout.splitlines()[0].removeprefix("::stop-commands::")
         return set(re.findall(r"(?m)^::error file=(.*?),line=(\d+)", ran.stdout.split(token)[2]))
 
-    found = run(arguments="--depth 1 --max-trials 12")
+    found = run(arguments="--depth 1 --max-trials 12 --jobs 1")
     assert {file for file, _ in found} == {"agent/agent.py"}
     assert (folder / "shakeout-out/summary.md").read_text() == summary.read_text()
     assert run(scenario="") >= found

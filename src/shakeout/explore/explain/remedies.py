@@ -116,7 +116,8 @@ def remedy_for(harm: Harm, run: Comparison, modules: Set[str] | None) -> Advice:
         return None, None
     struck = [each for each in run.log.struck if isinstance(each, Action)]
     blamed = [harm.at] if isinstance(harm.at, Action) and remedy.snippet != "checked" else struck
-    library, tool = _library_of(harm, run, modules), _function_behind(blamed, run)
+    library = _library_of(harm, run, modules)
+    tool = _function_behind(blamed, run, has_own_loop=library in (*_CLIENTS, *_BY_HAND, "litellm"))
     is_remote = any(isinstance(each, McpCall) for each in blamed)
     once = _ONCE_FOR_A_METHOD if tool in _METHODS else "once"
     match remedy.snippet:
@@ -191,7 +192,7 @@ def _sdk_of(run: Comparison, modules: Set[str]) -> str:
     return "openai" if "openai" in modules else ""
 
 
-def _function_behind(actions: list[Action], run: Comparison) -> str | None:
+def _function_behind(actions: list[Action], run: Comparison, has_own_loop: bool) -> str | None:
     """The user's function for this action: not a helper that other tools share, nor their loop."""
     for action in actions:
         calls = run.log.calls_behind(action)
@@ -204,7 +205,14 @@ def _function_behind(actions: list[Action], run: Comparison) -> str | None:
         ]
         shared = {(frame.file, frame.function) for each in others for frame in each.frames}
         frames = action.frames[::-1]
-        own = [each.function for each in frames if (each.file, each.function) not in shared]
+        unshared = [each for each in frames if (each.file, each.function) not in shared]
+        if has_own_loop and not any(isinstance(each, Action) for each in others):
+            # No other tool shows which frames are the loop's. So start from the request, and pass
+            # over the lines through which the tool's other requests go too.
+            elsewhere = (each for each in run.baseline.log.attempts if each.place != action.place)
+            common = {frame for each in elsewhere for frame in each.frames}
+            unshared = [each for each in reversed(unshared) if each not in common]
+        own = [each.function for each in unshared]
         own.sort(key=lambda name: name in _METHODS)
         # A name comes from the agent, and a snippet must stay code.
         for name in (*(each.function for each in frames if each.function in tools), *own):
