@@ -1,9 +1,11 @@
 """What the docs and the workflow show."""
 
 import re
+import shlex
 import shutil
 import subprocess
 
+import support
 import yaml
 from support import ROOT, blocks, environment, require
 
@@ -15,10 +17,15 @@ WORKFLOW = ROOT / "examples/github-actions/chaos.yml"
 
 
 def run(line, folder):
+    """A line that only starts Shakeout needs no shell, and so no fresh Python."""
+    program, *words = shlex.split(line, comments=True)
+    if program == "shakeout":
+        return support.shakeout(*words, cwd=folder)
     plugins = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "-p shakeout -p xdist"}
-    return subprocess.run(
+    ran = subprocess.run(
         line, shell=True, cwd=folder, env=environment(**plugins), capture_output=True, text=True
     )
+    return support.Ran(ran.returncode, ran.stdout, ran.stderr)
 
 
 def test_the_guides_files_and_commands_and_the_workflows_do_what_they_say(tmp_path):
@@ -38,7 +45,7 @@ def test_the_guides_files_and_commands_and_the_workflows_do_what_they_say(tmp_pa
     for line in lines:
         ran = run(line, tmp_path)
         printed += ran.stdout
-        assert ran.returncode == int(re.search(r"# exits (\d)", line)[1]), (
+        assert ran.code == int(re.search(r"# exits (\d)", line)[1]), (
             line,
             ran.stdout,
             ran.stderr,

@@ -116,6 +116,7 @@ TIMING_OUT = """
     import os, signal, pytest
     os.environ["PYTEST_PID"] = str(os.getpid())
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail("Timeout"))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 """
 
 

@@ -8,6 +8,7 @@ import pytest
 from support import shakeout
 
 from shakeout.chaos import Revisions
+from shakeout.goals.campaigns import drill
 from shakeout.goals.campaigns.oracles import ORACLES
 from shakeout.goals.campaigns.running import campaigns_of, run_campaign
 from shakeout.goals.graph import Graph
@@ -129,6 +130,7 @@ def failed_checks_are_overlooked(patch):
 
 
 def no_bound_on_repairs(patch):
+    patch(drill, "MOST_STEPS", 16)  # it would go on for ever, and this is well past the bound
     patch(budgets, "why_not_recover", lambda graph, task: None)
 
 

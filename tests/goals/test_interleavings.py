@@ -157,8 +157,13 @@ class Interleavings(RuleBasedStateMachine):
         assert self.desk.graph.records() == remembered
 
     @invariant()
-    def ownership_and_limits_hold(self):
+    def everything_holds(self):
         graph = self.desk.graph
+        self.ownership_and_limits_hold(graph)
+        self.done_means_proved_and_no_gap_is_dropped(graph)
+        self.the_past_stands(graph)
+
+    def ownership_and_limits_hold(self, graph):
         live = graph.live_operations()
         assert len({each.task for each in live}) == len(live) <= MOST_AT_ONCE
         for operation in live:
@@ -176,9 +181,7 @@ class Interleavings(RuleBasedStateMachine):
         assert len(set(deliveries)) == len(deliveries)
         assert all(graph.operations[each].status == "done" for each in deliveries)
 
-    @invariant()
-    def done_means_proved_and_no_gap_is_dropped(self):
-        graph = self.desk.graph
+    def done_means_proved_and_no_gap_is_dropped(self, graph):
         for each in graph.works.values():
             if each.status == "resolved" and graph.criteria(each.id):
                 assert {check.status for check in graph.checks_of(graph.tasks[each.id])} == {
@@ -191,10 +194,8 @@ class Interleavings(RuleBasedStateMachine):
                 assert graph.tasks[gap.work].reason == "verification_failed"
         assert not graph.ended or not (graph.live_operations() or graph.pending_decisions())
 
-    @invariant()
-    def the_past_stands(self):
-        graph, before = self.desk.graph, self.before
-        self.before = graph
+    def the_past_stands(self, graph):
+        before, self.before = self.before, graph
         if before is not None:
             assert graph.cost >= before.cost
             assert not before.ended or graph.goal.status == before.goal.status
