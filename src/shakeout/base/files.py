@@ -46,11 +46,21 @@ def json_in(text: str, path: Path, first_line: int = 1) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        raise InputError(
-            f"invalid JSON: {error.msg}", path, first_line + error.lineno - 1
-        ) from None
+        cause = f"invalid JSON: {error.msg}{_json_hint(text, error.pos)}"
+        raise InputError(cause, path, first_line + error.lineno - 1) from None
     except (RecursionError, ValueError):
         raise InputError("the JSON is nested too deeply, or has too long a number", path) from None
+
+
+def _json_hint(text: str, at: int) -> str:
+    if text.startswith("```", at):
+        return "; leave out the ``` lines, which are Markdown"
+    if text.startswith(("//", "/*", "#"), at):
+        return "; JSON has no comments"
+    is_after_a_comma = text[max(at - 200, 0) : at].rstrip().endswith(",")
+    return (
+        "; leave out the last comma" if is_after_a_comma and text.startswith(("]", "}"), at) else ""
+    )
 
 
 def check_version(version: object, newest: int, path: Path) -> None:

@@ -182,6 +182,33 @@ def test_an_openapi_answer_has_optional_fields_but_no_error_and_no_next_page(tmp
 
 
 @pytest.mark.parametrize(
+    ("bounds", "cents"),
+    [
+        ({"minimum": "500"}, 500),
+        ({"minimum": 500, "exclusiveMinimum": True}, 501),
+        ({"minimum": 500, "exclusiveMinimum": False}, 500),
+        *(({"minimum": each}, 42) for each in (None, "n/a", float("nan"), float("inf"))),
+    ],
+)
+def test_an_oddly_written_bound_costs_an_openapi_answer_no_field(tmp_path, bounds, cents):
+    document = copy.deepcopy(OPENAPI)
+    document["components"]["schemas"]["Refund"]["properties"]["cents"] |= bounds
+    (tmp_path / "api.json").write_text(json.dumps(document))
+    answer = shop(tmp_path, openapi="api.json")("GET /v1/refunds/7")
+    assert json.loads(answer.body) == {"id": 7, "cents": cents}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [("```json\n{}\n```", "Markdown"), ("// mine\n{}", "no comments"), ('{"a": 1,\n}', "comma")],
+)
+def test_a_slip_in_json_is_named(tmp_path, text, words):
+    (tmp_path / "a.har").write_text(text)
+    with pytest.raises(InputError, match=words):
+        shop(tmp_path, recording="a.har")
+
+
+@pytest.mark.parametrize(
     ("key", "document"), [("recording", HAR), ("recording", VCR), ("openapi", OPENAPI)]
 )
 def test_a_damaged_file_is_refused_or_still_answers(tmp_path, key, document):

@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,6 +40,12 @@ _MORE_FORMATS = {
     "currency": "usd",
     "timezone": "UTC",
 }
+_BOUNDS = frozenset(
+    (
+        *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+        *("minLength", "maxLength", "minItems", "maxItems"),
+    )
+)
 # What reading an invalid schema raises. The tool's own complaint will show in the clean run.
 _INVALID = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, re.error)
 _regex_parser = importlib.import_module("re._parser")
@@ -114,6 +121,7 @@ def _choices(schema: object, root: Json, depth: int, effort: _Effort) -> list[Js
     if effort.left < 0 or not isinstance(schema, dict) or depth > _DEEPEST:
         return [{}]
     rest = {k: v for k, v in schema.items() if k not in ("$ref", "allOf", "anyOf", "oneOf")}
+    rest = _with_plain_bounds(rest)
     if "$ref" in schema:
         target: Any = root
         for part in str(schema["$ref"]).split("/")[1:]:
@@ -134,6 +142,19 @@ def _choices(schema: object, root: Json, depth: int, effort: _Effort) -> list[Js
     if isinstance(rest.get("type"), list):
         return [rest | {"type": kind} for kind in rest["type"]]
     return [rest]
+
+
+def _with_plain_bounds(schema: Json) -> Json:
+    """Each bound as a finite number, or not at all, so that one slip does not cost every field."""
+    plain = {key: value for key, value in schema.items() if key not in _BOUNDS}
+    for key in schema.keys() & _BOUNDS:
+        value = schema[key]
+        if isinstance(value, bool):  # in OpenAPI 3.0, `exclusiveMinimum` only qualifies `minimum`
+            value = schema.get(key.removeprefix("exclusive").lower()) if value else None
+        with suppress(*_INVALID):
+            if math.isfinite(number := json.loads(value) if isinstance(value, str) else value):
+                plain[key] = number
+    return plain
 
 
 def _type_of(schema: Json) -> str | None:
