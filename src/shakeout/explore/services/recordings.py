@@ -71,7 +71,7 @@ def read_recording(path: Path) -> list[Exchange]:
         try:
             exchanges.append(_exchange(entry["request"], entry["response"]))
         except exported.MALFORMED:
-            cause = f"request {number} of the recording lacks its method, address, response or status"
+            cause = f"request {number} of the recording lacks its method, address or status"
             raise InputError(cause, path) from None
     # A browser also lists requests that were blocked or answered from its cache.
     return [e for e in exchanges if 200 <= e.response.status < 600 and e.response.status != 304]
