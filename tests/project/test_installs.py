@@ -63,7 +63,8 @@ def test_demo_shows_a_double_refund_and_then_a_pass(installed, tmp_path):
     replayed = installed("run", "demo/hasty/shakeout-out", cwd=tmp_path)
     assert replayed.returncode == 1
     finding, replay, _ = blocks("docs/explore.md", "text")
-    assert (finding in shown, replay in replayed.stdout) == (True, True)
+    assert finding in shown.replace("demo/hasty/", "")  # the guide works inside that folder
+    assert replay in replayed.stdout
     shutil.copy(tmp_path / "demo/repaired/agent.py", tmp_path / "demo/hasty")
     assert installed("run", "demo/hasty/shakeout-out", cwd=tmp_path).returncode == 0
     assert "has been changed" in installed("demo", "--out", "demo", cwd=tmp_path).stderr
