@@ -12,7 +12,7 @@ import threading
 import pytest
 import typer
 from flaky_suites import tree
-from investigate.cast import TEST, edit, evaluation, proposal, reads, verdict
+from investigate.cast import TEST, answers, edit, evaluation, proposal, verdict
 from support import ROOT, SHAKEOUT, environment, require, shakeout
 
 from shakeout.base.errors import InputError
@@ -24,6 +24,7 @@ from shakeout.flaky.options import Options
 
 PAGE = (ROOT / "docs/investigate.md").read_text()
 EXAMPLE = re.findall(r"```python\n(.*?)```", PAGE, re.S)[0]
+[SHOWN_DIFF] = re.findall(r"```diff\n(.*?)```", PAGE, re.S)
 [COMMAND] = (shlex.split(each)[1:] for each in re.findall(r"```sh\n(.*?)```", PAGE, re.S))
 SHOP = ["investigate", TEST, "--iterations", "2", "--junit-xml", "junit.xml"]
 RUNNER = ["--", "sh", "run.sh", "{iter}"]
@@ -73,15 +74,7 @@ def test_the_base_install_gives_the_verdict_asks_its_questions_and_says_how_to_a
     assert (ran.code, "needs the models extra" in ran.stderr) == (2, True)
 
 
-def test_a_fix_goes_all_the_way_and_one_that_passes_only_in_the_usual_order_does_not(prices, cast):
-    old = 'def test_sale():\n    RATES["EUR"] = 0.5'
-    useless = edit(f"{old}  # for a while", old, "test_prices.py")
-    good = edit(
-        'def test_sale(monkeypatch):\n    monkeypatch.setitem(RATES, "EUR", 0.5)',
-        old,
-        "test_prices.py",
-    )
-    cast.script(Fixer=[reads("test_prices.py", 1, 20), useless, good])
+def test_the_docs_example_is_repaired_without_asking_the_model(prices, cast):
     # The key is the model's own, and a failing test's report shows it.
     key = "planted-value-4417-of-a-key"
     (prices / "conftest.py").write_text(LEAKY_CONFTEST)
@@ -90,21 +83,16 @@ def test_a_fix_goes_all_the_way_and_one_that_passes_only_in_the_usual_order_does
     (prices / "conftest.py").unlink()
     written = "".join(path.read_text() for path in prices.rglob("*") if path.is_file())
     assert "the key is [redacted]" in written
-    assert key not in written + ran.stdout + ran.stderr + str([e.body for e in cast.heard["Fixer"]])
+    assert key not in written + ran.stdout + ran.stderr
     [result] = ran.json["results"]
-    assert (ran.code, result["status"], result["mode"], result["classification"]) == (
-        0,
-        "verified",
-        "simple",
-        "TEST",
-    )
+    assert (ran.code, result["status"], result["classification"]) == (0, "verified", "TEST")
+    assert (result["fix"]["author"], cast.order) == ("shakeout", [])
     assert [
         (each["purpose"], each["under_conditions"], each["failures"], each["iterations"])
         for each in result["measurements"]
     ] == [
         ("measuring", False, 0, 5),
         ("reproducing", True, 10, 10),
-        ("verifying", True, 1, 1),
         ("verifying", True, 0, 30),
         ("verifying", False, 0, 30),
         ("running the suite", False, 0, 1),
@@ -112,7 +100,7 @@ def test_a_fix_goes_all_the_way_and_one_that_passes_only_in_the_usual_order_does
     ]
     assert json.loads((prices / result["folder"] / "result.json").read_text()) == result
     assert sorted(path.name for path in prices.iterdir()) == ["shakeout-out", "test_prices.py"]
-    assert "monkeypatch" in (prices / "test_prices.py").read_text()
+    assert SHOWN_DIFF in (prices / result["fix"]["diff"]).read_text()
     subprocess.run(["git", "apply", "--reverse", result["fix"]["diff"]], cwd=prices, check=True)
     assert (prices / "test_prices.py").read_text() == EXAMPLE
     assert result["cause"]["culprit"] == "test_prices.py::test_sale"
@@ -166,7 +154,7 @@ def test_a_command_that_leaves_the_test_out_is_no_error_of_the_users(prices, sho
 
 
 @pytest.mark.soak
-def test_a_fix_for_one_of_two_polluters_is_not_verified(prices, shop, cast):
+def test_a_fix_for_one_of_two_polluters_is_not_verified_and_our_own_stands(prices, shop, cast):
     (shop.root / "test_a.py").write_text(
         "SEEN = []\ndef test_victim():\n    assert not SEEN\n"
         "def test_one():\n    SEEN.append(1)\ndef test_two():\n    SEEN.append(2)\n"
@@ -176,11 +164,16 @@ def test_a_fix_for_one_of_two_polluters_is_not_verified(prices, shop, cast):
         old = f"append({1 if 'Culprit: test_a.py::test_one' in str(request.body) else 2})"
         return edit(f"{old}\n    SEEN.clear()", old, "test_a.py")
 
-    old = "def test_victim():"
-    cast.script(Fixer=[tidy_the_culprit, edit(f"{old}\n    SEEN.clear()", old, "test_a.py")])
-    result = shop.investigate("test_a.py::test_victim", command=(), mode=None, diagnose=Options())
-    assert result.attempts[0].result.startswith("with the patch, it is still flaky: polluted")
-    assert (result.status, len(result.attempts)) == ("verified", 2)
+    useless = edit("SEEN = []  # shared", "SEEN = []", "test_a.py")
+    third_party = answers({"hypothesis": "theirs", "change": "none", "third_party_cause": "a bug"})
+    cast.script(Arbiter=[verdict("PROCEED")], Fixer=[tidy_the_culprit, useless, third_party])
+    result = shop.investigate("test_a.py::test_victim", command=(), diagnose=Options(iterations=2))
+    ours, partial, no_better = result.attempts
+    assert "after the 2 tests that change it" in ours.experiment
+    assert partial.result.startswith("with the patch, it is still flaky: polluted")
+    assert "failed in 1 of 1 iteration under the cause's conditions" in no_better.result
+    assert (result.status, result.fix.author) == ("verified", "shakeout")
+    assert "+def restore_seen" in str(cast.messages("Proposer")[0])
 
 
 @pytest.mark.soak
@@ -193,11 +186,12 @@ def test_a_culprit_in_another_file_is_found_and_a_fix_that_breaks_a_third_fails(
     }.items():
         (shop.root / name).write_text(text)
     tidy = edit("SALE\n    rates.RATES['EUR'] = 1\n", "SALE\n", "test_b.py")
-    cast.script(Fixer=[edit("1", "0.5", "rates.py"), tidy])
-    result = shop.investigate("test_a.py::test_price", command=(), mode=None, diagnose=Options())
+    cast.script(Arbiter=[verdict("PROCEED")], Fixer=[edit("1", "0.5", "rates.py"), tidy])
+    result = shop.investigate("test_a.py::test_price", command=(), diagnose=Options(iterations=2))
+    assert result.fix.author == "model"
     assert (result.cause.culprit, result.status) == ("test_b.py::test_sale", "verified")
     assert (
-        result.attempts[0].result
+        result.attempts[1].result
         == "the patch breaks test_c.py::test_half, which failed in 5 of 5 runs"
     )
 

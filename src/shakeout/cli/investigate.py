@@ -55,6 +55,7 @@ def investigate(
     ] = False,
     iterations: Annotated[int, number("Runs that measure the flake.")] = 30,
     verify_iterations: Annotated[int, number("Fewest runs that verify a fix.", 30)] = 150,
+    patch: Annotated[Path | None, text("FILE", "Verify this diff of your own.")] = None,
     apply: Annotated[bool, switch("--apply", "Write a verified fix into your files.")] = False,
     jobs: Annotated[int, number("Tickets side by side.", most=64)] = 4,
     parallel_iterations: Annotated[int, number("Iterations side by side.", most=1024)] = 1,
@@ -74,7 +75,7 @@ def investigate(
     ] = DEFAULT_OUT,
     as_json: AsJson = False,
 ) -> None:
-    """Find why a test is flaky, have a model fix it, and verify the fix."""
+    """Find why a test is flaky, write a fix, and verify it."""
     from shakeout.base.files import json_text
     from shakeout.flaky.investigate.caseload import Caseload
     from shakeout.flaky.investigate.models import choose_models
@@ -102,6 +103,7 @@ def investigate(
         verify_iterations=verify_iterations,
         jobs=jobs,
         apply=apply,
+        patch=patch,
         diagnose=flags.options_from(context.params),
     )
     with Terminal(console(stderr=True), several=len(tests) > 1) as terminal:

@@ -17,6 +17,7 @@ from shakeout.report.progress import ProgressBar
 from shakeout.report.style import STATUS_STYLES, labelled, plain, say
 
 _LONGEST_DIFF_SHOWN = 80
+_AUTHORS = {"shakeout": "Shakeout, with no model", "model": "the model", "user": "you"}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -112,7 +113,8 @@ def _show_findings(to: Console, result: Investigation) -> None:
         rows.append(("Cause", "none found; it never failed here"))
     rows += [("Tried", f"{it.experiment}: {it.result}") for it in result.attempts if it.failed]
     if fix:
-        rows += [("Why", fix.hypothesis), ("Fix", fix.change)]
+        rows += [("Why", fix.hypothesis)] if fix.author == "model" else []
+        rows += [("Fix", fix.change), ("By", _AUTHORS[fix.author])]
     rows.append(("Result", result.reason + (". It is applied." if fix and fix.applied else "")))
     rows += [("Next", result.next_step)] if result.next_step and result.status != "verified" else []
     labelled(to, [(label, plain(text)) for label, text in rows])

@@ -22,11 +22,13 @@ from shakeout.flaky.investigate.records import (
     DiscussionRecord,
     DiscussionResultRecord,
     Fix,
+    FixDraft,
     History,
     RefusedRead,
 )
+from shakeout.flaky.investigate.repair.advice import why_no_patch
 from shakeout.flaky.investigate.rest import ServiceError
-from shakeout.flaky.investigate.result import Investigation, Mode
+from shakeout.flaky.investigate.result import Author, Investigation, Mode
 from shakeout.flaky.investigate.roles import Roles
 from shakeout.flaky.investigate.runs import Runner
 from shakeout.flaky.investigate.setting import Abandon, Setting
@@ -38,7 +40,7 @@ from shakeout.flaky.investigate.tickets.update import history_in, is_update
 from shakeout.guard.agents import MODEL_VARIABLE
 
 ADD_A_MODEL = (
-    f"for a fix, install the models extra and name a model with --model or {MODEL_VARIABLE}, "
+    f"for a model's fix, install the models extra and name one with --model or {MODEL_VARIABLE}, "
     "such as openai:gpt-6.1-sol"
 )
 
@@ -91,7 +93,7 @@ class Case:
 
     async def _work(self) -> None:
         result, models = self.result, self._setting.request.models
-        if models and not result.mode:
+        if models and not (result.mode or self._setting.given):
             result.mode = await self._ask_for_mode()
         ticket = await self._claim.take()
         if ticket.note:
@@ -100,16 +102,23 @@ class Case:
             self._history.add(*history_in(self._setting.redact(comment)))
         await self._known.from_people(ticket)
         await self._known.by_experiment()
+        if self._setting.given:
+            return await self._fixer.verify_given(self._setting.given)
+        is_repaired = await self._fixer.repair()
+        if is_repaired and not (models and result.mode == "complex"):
+            return None
         if models is None:
-            result.status, result.outcome = "diagnosed", "INCONCLUSIVE"
-            result.reason, result.next_step = "no model is set, so no fix was tried", ADD_A_MODEL
-            return
+            result.status = "unfixed" if result.attempts else "diagnosed"
+            result.outcome = "INCONCLUSIVE"
+            result.reason, advice = why_no_patch(result)
+            result.next_step = f"{advice}; or {ADD_A_MODEL}"
+            return None
         result.mode = result.mode or ("simple" if self._known.explained else "complex")
         roles = Roles(models, self._setting.repository, self._cache, self._test, self._refused)
         if result.mode == "simple":
-            await self._fixer.fix(roles, self._history, None)
-        else:
-            await self._debate_and_route(roles, models)
+            return await self._fixer.fix(roles, self._history, None)
+        debate = self._debate_the_repair if is_repaired else self._debate_and_route
+        return await debate(roles, models)
 
     async def _ask_for_mode(self) -> Mode | None:
         choices = {
@@ -119,6 +128,18 @@ class Case:
         question = "Which kind of flake is it? Without an answer, the experiments decide."
         answer = await self._setting.choose(self._test, question, choices)
         return None if answer is None else "simple" if answer == "simple" else "complex"
+
+    async def _debate_the_repair(self, roles: Roles, models: Models) -> None:
+        """Our own patch stands, unless the model writes one that holds as well."""
+        result, repaired = self.result, self.result.model_copy()
+        try:
+            await self._debate_and_route(roles, models)
+        except (Abandon, Unavailable, ModelFailed) as stop:
+            self._tell(f"the model gave no fix: {stop}")
+        finally:
+            if result.fix is repaired.fix:
+                for name in ("status", "outcome", "reason", "next_step", "classification"):
+                    setattr(result, name, getattr(repaired, name))
 
     async def _debate_and_route(self, roles: Roles, models: Models) -> None:
         while True:
@@ -163,9 +184,10 @@ class Case:
         self.result.discussion_result_record = record
         return record, debate
 
-    def _log_fix(self, hypothesis: str, experiment: str, outcome: str, then: str | None) -> None:
+    def _log_fix(self, author: Author, draft: FixDraft, outcome: str, then: str | None) -> None:
         models = self._setting.request.models
-        self._log(models.standard if models else None, hypothesis, experiment, outcome, then)
+        model = models.standard if models and author == "model" else None
+        self._log(model, draft.hypothesis, draft.change, outcome, then)
 
     def _log(
         self, model: str | None, hypothesis: str, experiment: str, outcome: str, then: str | None

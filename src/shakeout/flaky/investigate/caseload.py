@@ -13,6 +13,7 @@ from shakeout.base.wording import count
 from shakeout.flaky.command import Command
 from shakeout.flaky.investigate.case import Case
 from shakeout.flaky.investigate.ci import check_link
+from shakeout.flaky.investigate.patches.diffs import read_diff
 from shakeout.flaky.investigate.patches.refusals import holds_tests
 from shakeout.flaky.investigate.repository import Repository
 from shakeout.flaky.investigate.result import SCHEMA_VERSION, Investigation
@@ -30,7 +31,8 @@ class Caseload:
         redact = Redactor.of_environment(os.environ)
         repository = Repository(root, request.out, redact)
         trackers = Trackers(os.environ, request.out)
-        self._setting = Setting(request, repository, trackers.github, redact, person)
+        given = read_diff(request.patch, repository) if request.patch else None
+        self._setting = Setting(request, repository, trackers.github, redact, person, given)
 
         tests = [_checked(test, request, repository) for test in request.tests]
         tickets = request.tickets or (LOCAL,) * len(tests)

@@ -21,6 +21,7 @@ from shakeout.flaky.report import Cause
 SCHEMA_VERSION = 1
 
 Mode = Literal["simple", "complex"]
+Author = Literal["shakeout", "model", "user"]
 Status = Literal["verified", "unproven", "unfixed", "diagnosed", "abandoned", "bad-input"]
 
 
@@ -46,6 +47,7 @@ class Measurement(BaseModel):
 
 
 class Solution(BaseModel):
+    author: Author = "model"
     hypothesis: str
     change: str
     files: list[str]

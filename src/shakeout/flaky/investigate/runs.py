@@ -3,7 +3,7 @@
 import asyncio
 import shlex
 import tempfile
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,9 +17,11 @@ from shakeout.flaky.investigate.result import Investigation, Measurement
 from shakeout.flaky.investigate.setting import Person, Setting
 from shakeout.flaky.investigate.snippets import is_subtest
 from shakeout.flaky.options import NoSuchTest, Options, Watcher
-from shakeout.flaky.report import Category, Cause, Entry, IterationSummary, Report
+from shakeout.flaky.report import Category, Cause, Conditions, Entry, IterationSummary, Report
 from shakeout.flaky.suite import layout_of, project_of
 from shakeout.launch.workspace import Workspace, remove
+
+_LEAST_PATIENCE, _TIMES_THE_USUAL = 120.0, 10
 
 
 def is_about(test: str, name: str) -> bool:
@@ -93,6 +95,7 @@ class Runner:
         self.command = given or ("pytest", self._test.partition("::")[0])
         self.suite = given or ("pytest",)
         writes_junit = bool(setting.request.diagnose.junit_xml)
+        self.patience = _LEAST_PATIENCE  # for one run of a draft, which may well hang
         self.kind = Command.parse(self.command, writes_junit=writes_junit).runner
 
     async def run(
@@ -119,6 +122,30 @@ class Runner:
         return await self.run(
             purpose, command, iterations, patch=patch, **more if self.kind == "pytest" else {}
         )
+
+    async def try_once(
+        self,
+        command: Sequence[str],
+        patch: Patch | None,
+        conditions: Conditions,
+        env: Mapping[str, str],
+    ) -> Report:
+        """A run that proves nothing, and so is not kept."""
+        setting, usual = self._setting, self._setting.request.diagnose
+        async with setting.turn, scratch_copy(setting.repository, patch) as copy:
+            with tempfile.TemporaryDirectory(prefix="shakeout-") as out:
+                options = replace(
+                    usual,
+                    iterations=1,
+                    parallel_iterations=1,
+                    shuffle=False,
+                    timeout=usual.timeout or self.patience,
+                    out=Path(out),
+                    conditions=conditions,
+                    env={**usual.env, **env},
+                    stands_for=setting.repository.root,
+                )
+                return await _diagnose(command, copy, options, Watcher())
 
     async def _run(
         self,
@@ -149,6 +176,8 @@ class Runner:
                         report = await _diagnose(command, copy, options, watcher)
             finally:
                 setting.person.show_progress(None)
+        longest = max((each.duration / 1e9 for each in report.iteration_summaries), default=0)
+        self.patience = max(self.patience, longest * _TIMES_THE_USUAL)
         test = setting.redact(self._test)
         run = Run(
             test, purpose, tuple(command), report, result.kind == "slow", "conditions" in more

@@ -9,6 +9,7 @@ from typing import Protocol
 from shakeout.base.secrets import Redactor
 from shakeout.flaky.investigate.github import GitHub
 from shakeout.flaky.investigate.models import Models
+from shakeout.flaky.investigate.records import FixDraft
 from shakeout.flaky.investigate.repository import Repository
 from shakeout.flaky.investigate.result import Mode
 from shakeout.flaky.options import Options
@@ -33,6 +34,7 @@ class Request:
     verify_iterations: int = 150
     jobs: int = 4
     apply: bool = False
+    patch: Path | None = None  # the user's own diff, to verify in place of writing one
 
 
 class Person(Protocol):
@@ -58,6 +60,7 @@ class Setting:
     github: GitHub
     redact: Redactor
     person: Person
+    given: FixDraft | None = None  # from `request.patch`
     # Tickets take turns to run tests, which may share a database, a port or the processor's time.
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 

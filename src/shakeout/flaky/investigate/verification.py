@@ -11,7 +11,7 @@ from shakeout.flaky.investigate.patches.patch import Patch
 from shakeout.flaky.investigate.result import Investigation, Measurement
 from shakeout.flaky.investigate.runs import Run, Runner
 from shakeout.flaky.investigate.setting import MOST_ITERATIONS
-from shakeout.flaky.report import Entry
+from shakeout.flaky.report import Cause, Entry
 from shakeout.flaky.statistics import fisher
 
 LUCK_WANTED, LUCK_ALLOWED = 0.01, 0.05
@@ -21,9 +21,10 @@ _CONFIRMING_ITERATIONS = 5
 
 
 class NotCured(Exception):
-    def __init__(self, reason: str, logs: str = "") -> None:
+    def __init__(self, reason: str, logs: str = "", cause: Cause | None = None) -> None:
         super().__init__(reason)
         self.logs = logs
+        self.cause = cause  # that is left with the patch
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Verifier:
     async def verify(self, patch: Patch) -> Proof:
         """Raises NotCured."""
         trials: list[tuple[Run, str, dict[str, Any]]] = []
-        if self._known.explained and (cause := self._result.cause) and cause.experiment:
+        if (cause := self._result.cause) and cause.experiment and cause.experiment.conditions.order:
             held = {"conditions": cause.experiment.conditions}
             # This also shows that the copy is fit to judge by: unpatched, the test fails in it.
             self._control = self._control or await self._runner.run(
@@ -95,9 +96,10 @@ class Verifier:
         """A patch may merely suit one seed, or tidy up after one of several polluters."""
         for command in dict.fromkeys((self._runner.suite, self._runner.command)):
             run = await self._runner.explain("searching again", command, patch=patch)
-            _check_never_failed(run)
             for cause in run.causes:
-                raise NotCured(f"with the patch, it is still flaky: {cause.cause}: {cause.detail}")
+                reason = f"with the patch, it is still flaky: {cause.cause}: {cause.detail}"
+                raise NotCured(reason, failure_logs(run), cause)
+            _check_never_failed(run)
             if run.report.run.experiments:
                 return
 

@@ -6,6 +6,7 @@ Clocks, random numbers and libraries may be replaced, and so may the project's d
 import ast
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -56,8 +57,11 @@ def _replacements(tree: ast.Module) -> Iterator[tuple[str, Target]]:
         if isinstance(node, ast.ImportFrom)
         for alias in node.names
     }
+    saved = _saved_values(tree)
     pending: list[tuple[str, ast.AST]] = [("", tree)]
     for test, node in pending:
+        if _puts_back(node, saved.get(node, {})):
+            continue
         for target in _targets(node):
             if target[0] in imported:
                 yield test, imported[target[0]] + target[1:]
@@ -66,6 +70,29 @@ def _replacements(tree: ast.Module) -> Iterator[tuple[str, Target]]:
         if not test and isinstance(node, _DEFINITIONS) and node.name.startswith("test"):
             test = node.name
         pending += [(test, child) for child in ast.iter_child_nodes(node)]
+
+
+def _saved_values(tree: ast.Module) -> dict[ast.AST, dict[str, str]]:
+    """For each statement of a function, what the names that it binds just once were given."""
+    found: dict[ast.AST, dict[str, str]] = {}
+    for function in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
+        names = (node for node in ast.walk(function) if isinstance(node, ast.Name))
+        times = Counter(name.id for name in names if isinstance(name.ctx, ast.Store))
+        values: dict[str, str] = {}
+        for node in function.body:
+            found[node] = values
+            match node:
+                case ast.Assign([ast.Name(name)], value) if times[name] == 1:
+                    values[name] = ast.unparse(value)
+    return found
+
+
+def _puts_back(node: ast.AST, saved: dict[str, str]) -> bool:
+    """Giving a name the value that it had replaces nothing."""
+    match node:
+        case ast.Assign([target], ast.Name(name)):
+            return saved.get(name) == ast.unparse(target)
+    return False
 
 
 def _targets(node: ast.AST) -> list[Target]:

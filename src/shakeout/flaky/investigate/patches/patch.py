@@ -39,7 +39,10 @@ class Patch:
         return "".join(parts)
 
     def fits(self, root: Path) -> bool:
-        return all(_on_disk(root / each.file) == each.before for each in self.changes)
+        return all(on_disk(root / each.file) == each.before for each in self.changes)
+
+    def is_written(self, root: Path) -> bool:
+        return all(on_disk(root / each.file) == each.after for each in self.changes)
 
     def write(self, root: Path) -> None:
         for change in self.changes:
@@ -61,7 +64,7 @@ def build_patch(repository: Repository, edits: Sequence[Edit]) -> Patch:
                 repository.text(name)
             elif any(parent.is_file() for parent in (repository.root / name).parents):
                 raise Refused(f"{name} cannot be created below a file")
-            before[name] = _on_disk(repository.root / name)
+            before[name] = on_disk(repository.root / name)
             after[name] = before[name] or ""
         after[name] = _edited(name, after[name], edit)
     changes = [Change(name, old, after[name]) for name, old in before.items()]
@@ -71,7 +74,26 @@ def build_patch(repository: Repository, edits: Sequence[Edit]) -> Patch:
     return patch
 
 
-def _on_disk(path: Path) -> str | None:
+def edits_between(file: str, before: str | None, after: str) -> list[Edit]:
+    """With as little around each as tells its place, so that they outlive changes elsewhere."""
+    if not before:
+        return [Edit(file=file, old="", new=after)]
+    old, new = lines_of(before), lines_of(after)
+    for context in (1, 3, 10):
+        edits, text = [], before
+        for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(context):
+            (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]
+            was, now = "".join(old[old_start:old_end]), "".join(new[new_start:new_end])
+            if text.count(was) != 1:
+                break
+            edits.append(Edit(file=file, old=was, new=now))
+            text = text.replace(was, now)
+        else:
+            return edits
+    return [Edit(file=file, old=before, new=after)]
+
+
+def on_disk(path: Path) -> str | None:
     """With its own line ends and any BOM, which a patch must leave as they are."""
     try:
         return path.read_bytes().decode()
@@ -85,7 +107,7 @@ def _edited(name: str, text: str, edit: Edit) -> str:
     old, new = edit.old, edit.new
     if HIDDEN in old + new and HIDDEN not in text:
         raise Refused(f"{name}: {HIDDEN} stands for a secret; leave that line alone")
-    if "\r\n" in text:
+    if "\r\n" in text and not ("\r\n" in old and old in text):
         old, new = (part.replace("\r\n", "\n").replace("\n", "\r\n") for part in (old, new))
     if not old:
         if text:

@@ -53,27 +53,43 @@ def check_patch(repository: Repository, patch: Patch, *, test: str, cause: str |
         raise Refused("; ".join(dict.fromkeys(problems)))
 
 
+def weakenings(repository: Repository, patch: Patch, test: str, cause: str | None) -> list[str]:
+    """The reasons that concern what is checked, and not which files are edited."""
+    return [
+        f"{change.file}: {problem}"
+        for change in patch.changes
+        for problem in dict.fromkeys(_weakenings(repository, change, test, cause))
+    ]
+
+
 def _problems(
     repository: Repository, change: Change, test: str, cause: str | None
 ) -> Iterator[str]:
-    before = change.before or ""
-    of_tests = holds_tests(change.file) or change.file == test.partition("::")[0]
     if _is_third_party(repository, change.file):
         yield "edits third-party code"
     elif PurePosixPath(change.file).suffix not in SOURCE_SUFFIXES:
         yield "edits settings or data that other tests rely on; only source code may change"
-    elif _is_shared_helper(repository, change, of_tests):
+    elif _is_shared_helper(repository, change, _is_of_tests(change, test)):
         yield "edits a package-wide helper"
     else:
-        if len(_NOTICES_TESTS.findall(change.after)) > len(_NOTICES_TESTS.findall(before)):
-            yield "makes the code behave differently under test"
-        if change.file.endswith(".py"):
-            product = Product(_python_sources(repository))
-            yield from problems_in_python(
-                before, change.after, product, of_tests=of_tests, cause=cause
-            )
-        elif of_tests:
-            yield from problems_in_text(before, change.after)
+        yield from _weakenings(repository, change, test, cause)
+
+
+def _weakenings(
+    repository: Repository, change: Change, test: str, cause: str | None
+) -> Iterator[str]:
+    before, of_tests = change.before or "", _is_of_tests(change, test)
+    if len(_NOTICES_TESTS.findall(change.after)) > len(_NOTICES_TESTS.findall(before)):
+        yield "makes the code behave differently under test"
+    if change.file.endswith(".py"):
+        product = Product(_python_sources(repository))
+        yield from problems_in_python(before, change.after, product, of_tests=of_tests, cause=cause)
+    elif of_tests:
+        yield from problems_in_text(before, change.after)
+
+
+def _is_of_tests(change: Change, test: str) -> bool:
+    return holds_tests(change.file) or change.file == test.partition("::")[0]
 
 
 def _python_sources(repository: Repository) -> Iterator[tuple[str, str]]:

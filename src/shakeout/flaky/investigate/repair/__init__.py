@@ -1,0 +1,1 @@
+"""Patches written from a proved cause, with no model."""
