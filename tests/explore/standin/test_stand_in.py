@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 from shakeout.explore.judge.results import reading_of, reports_failure
 from shakeout.explore.log.events import ToolCall
+from shakeout.explore.log.marks import FURTHER_MESSAGE
+from shakeout.explore.log.places import FURTHER_ANSWER
 from shakeout.explore.log.recorder import Recorder
 from shakeout.explore.log.schedule import Schedule
 from shakeout.explore.scenario.settings import Step
@@ -271,3 +273,10 @@ def test_an_unscripted_answer_opens_as_a_react_prompt_demands():
     for say, text in (({"a": 1}, 'Final Answer: {"a": 1}'), ("Action: pay", "Action: pay")):
         scripted = StandIn(Script([Step(say=say)]), "admit", Recorder(Schedule()), None)
         assert scripted.decide(Request("m", (react, HI))).text == text
+
+
+@pytest.mark.parametrize("left", [(), (Text("assistant", "The call to look was cut short."),)])
+def test_a_further_message_is_not_taken_for_the_result_of_a_broken_call(left):
+    at = model(sent=[Call("c1", "look", "{")])
+    further = Text("user", f"{FURTHER_MESSAGE} (1): how long will it take?")
+    assert at(HI, *left, further) == FURTHER_ANSWER

@@ -33,6 +33,7 @@ class Headers:
         self._calendar = calendar
         self._plain = plain
         self._replies: list[bytes] = []
+        self._own_tokens: set[bytes] = set()  # sent before any reply held them
 
     def note_reply(self, response: HttpResponse) -> None:
         headers = "\n".join(text for _, text in response.headers).encode(errors="replace")
@@ -49,7 +50,13 @@ class Headers:
     def _was_granted(self, name: str, text: str) -> bool:
         """A token that a service gave in this run may be any: after a failure it is a new one."""
         token = text.rpartition(" ")[2].encode(errors="replace")
-        return bool(_GRANTED.fullmatch(name)) and any(token in each for each in self._replies)
+        if not _GRANTED.fullmatch(name) or token in self._own_tokens:
+            return False
+        whole = re.compile(rb"(?<![A-Za-z0-9])%b(?![A-Za-z0-9])" % re.escape(token))
+        if any(token in each and whole.search(each) for each in self._replies):
+            return True
+        self._own_tokens.add(token)
+        return False
 
     def _is_the_time(self, text: str) -> bool:
         is_number = re.fullmatch(r"\d{10,13}(\.\d+)?", text)

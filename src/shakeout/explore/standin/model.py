@@ -121,8 +121,17 @@ class StandIn:
             self._echoes_calls = True
             return items
         sent = [each.call for each in self._recorder.tool_calls.values()]
+        # A further message is the user's, and not the result of a call that never came back.
+        last = items[-1] if items else None
+        is_further = isinstance(last, Text) and _FURTHER.match(last.text) and not self._looks_up()
+        told, further = (items[:-1], items[-1:]) if is_further else (items, ())
         # Where calls do come back as calls, a tool's name in some text is only a word.
-        return recover_calls(items, sent, None if self._echoes_calls else self._opening)
+        return [*recover_calls(told, sent, None if self._echoes_calls else self._opening), *further]
+
+    def _looks_up(self) -> bool:
+        """Whether a call that was made for a further message still lacks its result."""
+        calls = self._recorder.tool_calls.values()
+        return any(each.label.endswith(_FOR_FURTHER) and not each.result for each in calls)
 
     def _follow(self, items: Sequence[Item], steps: list[PlannedStep]) -> _Progress:
         progress = _Progress()

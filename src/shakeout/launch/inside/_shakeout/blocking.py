@@ -79,7 +79,7 @@ def saw_wait(timeout: float | None = None) -> None:
 
 def install() -> None:
     on_event("socket.connect", _before_connect)
-    on_event("os.system sqlite3.connect", lambda *_: saw_wait())
+    on_event("os.system", lambda *_: saw_wait())
     after_import("asyncio", _watch_timers)
     after_import("subprocess", _watch_children)
     real_start = threading.Thread.start

@@ -30,12 +30,15 @@ class Driver:
         database_of: Callable[[Any], str | None],
         is_open: Callable[[Any], object],
         errors: tuple[type[Exception], type[Exception]],
+        *,
+        has_timeout: bool = False,
     ) -> None:
         """`errors` are what the driver raises for a lock, and for a connection that broke."""
         self._actions = actions
         self._database_of = database_of
         self._is_open = is_open
         self._errors = errors
+        self._has_timeout = has_timeout  # of its own, as SQLite has for a lock
         self._orders: dict[int, Message] = {}  # by connection
 
     def guard(
@@ -59,7 +62,8 @@ class Driver:
             return text.decode(errors="replace") if isinstance(text, bytes) else str(text)
 
         def run(this: Any, *args: Any, **options: Any) -> Any:
-            saw_wait()
+            if not self._has_timeout:
+                saw_wait()
             connection, sql = connection_of(this), statement(this, args, options)
             if not (order := self._before(connection, sql)):
                 with self._closing_on_error(connection):
@@ -154,7 +158,9 @@ def _subclasses(driver: Driver, methods: str, connection_of: Any = lambda c: c) 
 
 def _patch_sqlite(actions: Actions, databases: dict[str, str], sqlite3: Any) -> None:
     errors = (sqlite3.OperationalError, sqlite3.OperationalError)
-    driver = Driver(actions, lambda c: c.shakeout_name, lambda c: c.in_transaction, errors)
+    driver = Driver(
+        actions, lambda c: c.shakeout_name, lambda c: c.in_transaction, errors, has_timeout=True
+    )
     statements = "execute executemany executescript"
     connections = _subclasses(driver, "commit rollback __exit__")
     cursors = _subclasses(driver, statements, lambda cursor: cursor.connection)
