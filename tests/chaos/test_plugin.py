@@ -101,12 +101,17 @@ def test_a_finding_replays_under_pytest_though_its_agent_is_pytest_too(project):
 
 
 STRICKEN = """
-    import signal
+    import psutil, signal
     with open(os.environ["RUNS"], "a") as runs:
         runs.write(".")
-        is_first_trial = runs.tell() == 4  # after three clean runs
+        is_first_trial = runs.tell() == 5  # after four clean runs
     if is_first_trial and os.environ.get("SEND"):
-        os.kill(int(os.environ["PYTEST_PID"]), getattr(signal, os.environ["SEND"]))
+        # The signal must find pytest waiting for this trial, and not still starting it.
+        shop("/orders/1042")
+        pytest = psutil.Process(int(os.environ["PYTEST_PID"]))
+        while pytest.status() != psutil.STATUS_SLEEPING:
+            pass
+        pytest.send_signal(getattr(signal, os.environ["SEND"]))
         while True:
             pass
     Agent().run()
@@ -122,7 +127,7 @@ TIMING_OUT = """
 
 @pytest.mark.parametrize(
     ("sent", "outcome", "runs"),
-    [("", "3 passed", 6), ("SIGALRM", "1 failed, 2 passed", 9), ("SIGINT", "no tests ran", 4)],
+    [("", "3 passed", 7), ("SIGALRM", "1 failed, 2 passed", 11), ("SIGINT", "no tests ran", 5)],
 )
 def test_findings_share_their_clean_runs_and_leave_nothing(project, tmp_path, sent, outcome, runs):
     project.agent(STRICKEN)

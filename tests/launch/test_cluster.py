@@ -31,7 +31,7 @@ if "RUNS" in os.environ:
 Hasty().run()
 print(__file__)
 """
-SECOND_TRIAL = "5"  # a worker makes three clean runs first
+SECOND_TRIAL = "6"  # a worker makes four clean runs first
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def test_findings_equal_the_local_ones_though_a_worker_is_killed(project, cluste
     assert (spread.code, local.code) == (1, 1)
     assert comparable(spread) == comparable(local)
     assert saved(project) == fixtures != {}
-    assert runs_in(tmp_path / "client") == 3
+    assert runs_in(tmp_path / "client") == 4
     assert runs_in(tmp_path / "survivor") == local.json["trials"]  # so it was warmed only once
     wait_until(lambda: not cluster.leftovers())
 

@@ -20,7 +20,6 @@ import asyncio, ctypes, datetime, json, logging, os, random, secrets, socket, sq
 import subprocess, sys, threading, time, uuid
 libc = ctypes.CDLL(None)
 set_up_in = libc.getpid()
-sum(range(2_000_000))
 """
 REPORT = "\nprint(json.dumps([set_up_in != os.getpid(), value]))"
 
@@ -125,8 +124,7 @@ def test_a_server_is_forked_before_it_binds_a_port_that_it_has_read(project, tmp
         from http.server import BaseHTTPRequestHandler, HTTPServer
 
         port, set_up_in = int(os.environ["PORT"]), ctypes.CDLL(None).getpid()
-        sum(range(2_000_000))
-
+        
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 open({str(tmp_path / "shared")!r}, "a").write(str(int(set_up_in != os.getpid())))
@@ -138,6 +136,6 @@ def test_a_server_is_forked_before_it_binds_a_port_that_it_has_read(project, tmp
         HTTPServer(("127.0.0.1", port), Handler).serve_forever()
     """)
     project.scenario(request={"route": "POST /chat"})
-    ran = project.explore("--max-trials", 4, "--partial", "--jobs", 1)
+    ran = project.explore("--max-trials", 5, "--partial", "--jobs", 1)
     assert (ran.code, ran.json["unknown"]) == (0, [])
     assert (tmp_path / "shared").read_text().startswith("00011")  # after the three clean runs

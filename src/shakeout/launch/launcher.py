@@ -21,7 +21,6 @@ _INSIDE = Path(__file__).parent / "inside"
 _NODE_SCRIPTS = ("node/boot.cjs", "guard.cjs")
 _WARM_UP_SECONDS = 300
 _MOST_WARM_UPS = 6  # each finds more of the libraries that import one which is left out
-_SET_UP_WORTH_SHARING = 0.005  # seconds of CPU
 
 
 @dataclass(frozen=True)
@@ -120,7 +119,7 @@ class Launcher:
     async def share_set_up(self, stdin: str, port: int | None = None) -> bool:
         """Have the program run once up to its first call to the outside, for runs to fork there.
 
-        Tells whether that could be done, and was worth it. The workspace must be as restored.
+        Tells whether that could be done. The workspace must be as restored.
         A server has a `port`, which is 0 if any will do.
         """
         if self._warm is None or self._warm.line is None or sys.platform != "linux":
@@ -139,11 +138,7 @@ class Launcher:
                 self._stderr.take(),
             )
             is_kept_whole = printed + logged <= KEPT_BYTES and not self._workspace.changes()
-            if (
-                not answer["obstacle"]
-                and is_kept_whole
-                and answer["seconds"] > _SET_UP_WORTH_SHARING
-            ):
+            if not answer["obstacle"] and is_kept_whole:
                 return True
         await self.forget_set_up()
         return False

@@ -126,7 +126,7 @@ def test_max_trials_counts_every_run_and_the_rest_is_listed(project):
     assert (ran.code, ran.json["stoppedBy"]) == (3, "max-trials")
     left = sum(ran.json["untried"]["singles"].values()) + ran.json["untried"]["combinations"]
     assert ran.json["trials"] + left == project.explore().json["trials"]
-    assert project.explore("--max-trials", 4, "--partial").code == 0
+    assert project.explore("--max-trials", 5, "--partial").code == 0
 
 
 def test_a_search_that_is_killed_has_saved_what_it_confirmed(project):

@@ -115,9 +115,7 @@ class CleanRuns:
         is_live = any(each.url for each in self.scenario.settings.services.values())
         if is_live or not await self.stages[0].share_set_up():
             return
-        # This run is not counted: whether there is one depends on the speed of the machine.
-        options = RunOptions(seed=self.seed_for("cleanFalse"))
-        shared = await self.stages[0].run(Schedule(), Conditions(options, self.real_time, None))
+        shared = await self._run()
         forked, moved = baseline.recorded
         prints_alike = shared.ended.stdout == forked.ended.stdout or (
             forked.ended.stdout != moved.ended.stdout

@@ -11,7 +11,6 @@ import os
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from types import FrameType, MethodType
 from typing import Any
@@ -65,7 +64,7 @@ class SharedSetUp:
             self._lay_tripwires(port)
 
     def _lay_tripwires(self, port: int | None) -> None:
-        self._held, self._began = _holdings(), time.process_time()
+        self._held = _holdings()
         on_event(_EVENTS, tripwire.trip, first=True)
         on_event(_CHANGES, self._before_change, first=True)
         on_event("os.mkdir", self._before_mkdir, first=True)
@@ -125,11 +124,11 @@ class SharedSetUp:
         tripwire.listener, self._keeper.active = None, False
         with _or_give_up():
             self._undo.close()
-            seconds, stopped = time.process_time() - self._began, clock.real_monotonic()
+            stopped = clock.real_monotonic()
             gc.collect()  # but no freezing, which would hide the user's tools and files from a run
             changed = [what for what, state in _holdings().items() if state != self._held[what]]
             obstacle = f"it has {changed[0]} by then" if changed else None
-            self._channel.tell(op="warm", obstacle=obstacle, seconds=seconds)
+            self._channel.tell(op="warm", obstacle=obstacle)
             folder, on_interrupt = os.getcwd(), signal.getsignal(signal.SIGINT)
             parent.serve(self._channel, self._between_runs)
         os.chdir(folder)
