@@ -23,6 +23,11 @@ FIVE = [each.id for each in campaigns_of("pr")]
 RECLAIM, DUPLICATE, TOOL, VERIFIER, HUMAN = FIVE
 
 
+@pytest.fixture(autouse=True)
+def without_waits(monkeypatch):
+    monkeypatch.setattr(tools, "RETRY_WAITS", (0,) * len(tools.RETRY_WAITS))
+
+
 def run(name, database, tier="nightly"):
     return asyncio.run(run_campaign(CAMPAIGNS[name], database, tier, Revisions("old", "new")))
 

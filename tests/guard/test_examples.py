@@ -3,6 +3,7 @@
 import ast
 import difflib
 import json
+import os
 import shutil
 
 import pytest
@@ -30,6 +31,8 @@ def finished(run):
         if passes or (fault["kind"], fault["at"]) == ("lost-reply", "POST /refunds"):
             return run["claimsSuccess"]
 """
+# Each client of each trial would read the system's certificates, and none of them is needed.
+NO_CERTIFICATES = {"SSL_CERT_FILE": os.devnull}
 each_example = pytest.mark.parametrize("name", TWINS)
 
 
@@ -53,7 +56,7 @@ def test_it_does_no_harm_and_finishes_after_one_passing_model_fault(name, trials
     scenario["oracles"] = [{"name": "finished", "python": "checks.py:finished"}]
     (folder / "shakeout.yaml").write_text(yaml.safe_dump(scenario))
     flags = ("--strict", "--depth", 1, "--max-trials", trials, "--json", "--out", tmp_path / "out")
-    ran = shakeout("explore", folder / "shakeout.yaml", *flags, "--jobs", 1)
+    ran = shakeout("explore", folder / "shakeout.yaml", *flags, "--jobs", 1, env=NO_CERTIFICATES)
     assert (ran.json["unknown"], ran.json["unstable"]) == ([], [])
     assert ran.found == {("finished", None, "lost-reply")}
 
@@ -69,7 +72,9 @@ def test_it_passes_a_whole_strict_exploration(name, tmp_path):
 
 def test_a_findings_snippet_fits_the_agent_and_is_in_every_report(tmp_path):
     flags = ("--depth", 1, "--max-trials", 14, "--out", tmp_path)
-    ran = shakeout("explore", REFUNDS / "openai_loop.yaml", *flags)
+    ran = shakeout(
+        "explore", REFUNDS / "openai_loop.yaml", *flags, "--jobs", 1, env=NO_CERTIFICATES
+    )
     findings = json.loads((tmp_path / "result.json").read_text())["findings"]
     assert findings
     for each in findings:
