@@ -4,11 +4,17 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import yaml
+from explore.recorded import recording
 from support import ROOT, SCRIPT, environment, require, shakeout
 
+from shakeout.explore.explain.remedies import remedy_for
+from shakeout.explore.judge.oracles import retry_storm
+from shakeout.explore.judge.verdicts import Harm
+from shakeout.explore.log.frames import Frame
 from shakeout.report.annotations import annotation
 
 SHOP = """
@@ -89,6 +95,25 @@ def test_advice_names_the_tool_and_not_its_loop_and_mends_each_finding(project):
     project.write("agent.py", source)
     results = shakeout("run", project.out / "chaos", "--json").json["results"]
     assert [each["status"] for each in results] == ["passed"] * len(oracles), results
+
+
+@pytest.mark.parametrize(
+    ("library", "cause", "words"),
+    [
+        ("crewai", retry_storm.AT_THE_MODEL, "max_retry_limit=0"),
+        ("crewai", retry_storm.IN_VAIN, "max_retry_limit=0"),
+        ("crewai", retry_storm.TOO_SOON, None),
+        ("strands", retry_storm.AT_THE_MODEL, 'OpenAIModel(..., client_args={"max_retries": 0})'),
+        ("strands", retry_storm.IN_VAIN, None),  # its own loop would go on asking
+        ("strands", retry_storm.TOO_SOON, None),
+        ("openai", retry_storm.TOO_SOON, "run.client(OpenAI())"),
+    ],
+)
+def test_a_frameworks_setting_is_advised_only_where_it_mends(library, cause, words):
+    run = recording("careful").judged("rate-limit at the final answer").run
+    call = replace(run.log.model_calls[-1], frames=(Frame("agent.py", 1, "main", library),))
+    _, snippet = remedy_for(Harm(cause, "", call), run, {"openai"})
+    assert words in snippet if words else snippet is None
 
 
 @pytest.mark.soak

@@ -27,15 +27,17 @@ runner = InMemoryRunner(..., plugins=[Guard({options})])""",
 }
 _CLIENTS = {"anthropic": "Anthropic", "openai": "OpenAI"}
 _BY_HAND = ("", "httpx", "requests", "urllib3", "aiohttp")
+_ONE_TRY_FOR_A_CREW = """\
+# The client retries already, and this would start the whole task again:
+agent = Agent(..., max_retry_limit=0)"""
 # Where no guard can reach the model's calls, the library's own setting for each kind of remedy.
 _SETTINGS = {
     "crewai": {
         "timeout": """\
 from crewai import LLM
 agent = Agent(..., llm=LLM(model=..., timeout=30), max_retry_limit=0)""",
-        "retries": """\
-# The client retries already, and this would start the whole task again:
-agent = Agent(..., max_retry_limit=0)""",
+        "retries": _ONE_TRY_FOR_A_CREW,
+        "permanent": _ONE_TRY_FOR_A_CREW,
     },
     "litellm": {
         "timeout": "litellm.completion(..., timeout=30)",
@@ -162,7 +164,7 @@ def _own_setting(remedy: Remedy, library: str, run: Comparison, modules: Set[str
     client = _CLIENTS.get(_sdk_of(run, modules))
     if snippet is None or (client is None and "model = " in snippet):
         return None, None
-    name = f"{library}'s own setting for {remedy.snippet}"
+    name = f"{library}'s own setting for {'timeout' if remedy.snippet == 'timeout' else 'retries'}"
     return name, snippet.format(client=client, chat_model=f"Chat{client}")
 
 

@@ -9,9 +9,18 @@ from shakeout.explore.log.events import Action, Event, ModelCall
 from shakeout.explore.log.frames import Frames
 from shakeout.explore.log.log import Log
 
-# Which lines to show. The first four depend on the agent's framework.
+# Which lines to show. The first five depend on the agent's framework.
 Snippet = Literal[
-    "adapter", "timeout", "retries", "gate", "once", "checked", "timed", "deadline", "repair"
+    "adapter",
+    "timeout",
+    "retries",
+    "permanent",
+    "gate",
+    "once",
+    "checked",
+    "timed",
+    "deadline",
+    "repair",
 ]
 
 

@@ -38,12 +38,14 @@ AT_A_SERVICE = Cause(
     Remedy("once-only effects, in place of the tool's retries", "once"),
 )
 TOO_SOON = Cause(
-    "A retry comes sooner than it was told to", "Wait as long as the reply asks, or fail.", _BOUNDED
+    "A retry comes sooner than it was told to",
+    "Wait as long as the reply asks, or fail.",
+    Remedy(_BOUNDED.guard),  # no framework's setting does it: one layer that retries is left
 )
 IN_VAIN = Cause(
     "The agent keeps asking after a permanent error",
     "Do not retry a refusal, a quota that is used up, or an overflow of the same request; fail.",
-    _BOUNDED,
+    Remedy(_BOUNDED.guard, "permanent"),
 )
 ENDLESS_TURNS = Cause(
     "A looping model is followed without end",
