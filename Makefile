@@ -6,10 +6,21 @@ RUN := $(UV) run --frozen
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(PATH):$(CURDIR)/.tools/conda/bin
 
-.PHONY: demo test soak lint bench programs
+.PHONY: demo quick test soak lint bench programs
 
 demo: | $(UV)
 	$(RUN) --no-dev shakeout demo
+
+# The tests of logic, which start no agent, server or browser.
+QUICK := tests/base tests/wire tests/explore/test_*.py tests/explore/scenario \
+	$(patsubst %,tests/explore/standin/test_%.py,stand_in odd_messages offered_tools) \
+	$(patsubst %,tests/chaos/test_%.py,files lifecycle preflight runtime) \
+	$(patsubst %,tests/guard/test_%.py,core retry_scenarios tool_failures) \
+	$(patsubst %,tests/heal/test_%.py,gates learning) \
+	tests/flaky/test_comparison.py tests/project/test_surface.py
+
+quick: | $(UV)
+	$(RUN) pytest -n 2 $(QUICK) $(ARGS)
 
 # One more worker than the two cores of CI, since many tests wait on a process or a timer.
 test: programs | $(UV)
