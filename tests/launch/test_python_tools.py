@@ -27,6 +27,7 @@ HOLDERS = {
     "class": "class Payer:\n    name = 'refund'\n    def forward(self, **a): return {}\npayer = Payer()\ninvoke = lambda a: payer.forward(**a)",
     "class in a table": "class Payer:\n    @staticmethod\n    def run(**a): return {}\nTABLE = {'refund': Payer}\ninvoke = lambda a: TABLE['refund'].run(**a)",
     "class of that name": "class RefundTool:\n    @classmethod\n    def invoke(cls, **a): return {}\ninvoke = lambda a: RefundTool.invoke(**a)",
+    "handed all the data": "DATA = list(range(5000))\ndef refund(data, **a): data.append(0); return {}\ninvoke = lambda a: refund(DATA, **a)",
     "under the user's own retry": "import tenacity\n@tenacity.retry\ndef refund(**a): return {}\ninvoke = lambda a: refund(**a)",
 }
 

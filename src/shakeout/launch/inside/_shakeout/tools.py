@@ -20,6 +20,7 @@ from .tool_search import find_tools
 
 _in_a_tool = contextvars.ContextVar("in_a_tool", default=False)
 _DEEPEST = 6
+_MOST_VALUES = 2000  # in one argument; more is the application's state, and not the model's words
 _GENERATOR = 0x20 | 0x200  # code flags; `inspect` has them too, but is slow to import
 
 
@@ -114,7 +115,8 @@ class _Call:
         code = self._real.__code__
         arguments = dict(zip(code.co_varnames[: code.co_argcount], args, strict=False)) | options
         frames = self._actions.frames.calling(code)
-        return self._actions.begin("tool", self._name, _plain(arguments, 0), frames)
+        plain = {name: _plain_argument(each) for name, each in arguments.items()}
+        return self._actions.begin("tool", self._name, plain, frames)
 
 
 def _is_wrapped(function: FunctionType) -> bool:
@@ -134,19 +136,28 @@ def _outcome(order: Message, result: object, given: tuple[object, ...]) -> objec
     return value
 
 
-def _plain(value: Any, depth: int) -> object:
-    """What JSON can hold of a value. Contexts and clients become null."""
-    if value is None or isinstance(value, (str, int, float)):
-        return value
-    if depth < _DEEPEST and isinstance(value, dict):
-        return {str(key): _plain(each, depth + 1) for key, each in value.items()}
-    if depth < _DEEPEST and isinstance(value, (list, tuple)):
-        return [_plain(each, depth + 1) for each in value]
-    return (
-        _plain(vars(value), depth + 1)
-        if hasattr(type(value), "model_fields") and depth < _DEEPEST
-        else None
-    )
+def _plain_argument(argument: object) -> object:
+    """What JSON can hold of it. Contexts, clients and whole data sets become null."""
+    left = _MOST_VALUES
+
+    def plain(value: Any, depth: int) -> object:
+        nonlocal left
+        if (left := left - 1) < 0:
+            raise OverflowError
+        if value is None or isinstance(value, (str, int, float)):
+            return value
+        if depth >= _DEEPEST:
+            return None
+        if isinstance(value, dict):
+            return {str(key): plain(each, depth + 1) for key, each in value.items()}
+        if isinstance(value, (list, tuple)):
+            return [plain(each, depth + 1) for each in value]
+        return plain(vars(value), depth + 1) if hasattr(type(value), "model_fields") else None
+
+    try:
+        return plain(argument, 1)
+    except OverflowError:
+        return None
 
 
 def _forwarding_code(function: FunctionType, target: object, is_async: bool) -> Any:
