@@ -1,5 +1,7 @@
 """Skipping time in Node, and the lines behind its requests."""
 
+import json
+
 import pytest
 from support import SCRIPT, require, verdict
 
@@ -94,3 +96,17 @@ def test_a_finding_names_the_line_that_made_the_request(project, node):
     """)
     (finding, *_) = project.explore("--max-trials", 8, "--jobs", 1).json["findings"]
     assert (finding["origin"][0]["file"], finding["origin"][0]["line"]) == ("agent.mjs", 7)
+
+
+def test_a_line_of_compiled_code_is_named_as_it_was_written(project, node):
+    # Every line of the output comes from line 16 of agent.ts.
+    lines = {"version": 3, "sources": ["agent.ts"], "names": [], "mappings": "AAeA" + ";AAAA" * 20}
+    project.write("agent.map", json.dumps(lines))
+    project.write("agent.ts", "")
+    node("""await ask();
+        const refund = () => fetch(process.env.SHOP_URL + "/refunds", {method: "POST"});
+        await refund().catch(refund);
+        //# sourceMappingURL=agent.map
+    """, command="node --enable-source-maps agent.mjs")  # fmt: skip
+    (finding, *_) = project.explore("--max-trials", 8, "--jobs", 1).json["findings"]
+    assert (finding["origin"][0]["file"], finding["origin"][0]["line"]) == ("agent.ts", 16)

@@ -297,6 +297,13 @@ def test_a_damaged_document_gives_no_request_or_a_valid_one():
         ("order_id", {}, [("get_user", '{"id": "u_1"}')], "1042"),
         ("order_id", {"type": "integer"}, [("create_order", '{"id": "o_1"}')], 42),
         ("order_ids", {"type": "array"}, [("a", '{"order_id": "o_1"}')], ["o_1"]),
+        (
+            "price",
+            {"description": "The ID of a price."},
+            [("create_price", '{"id": "p_1"}')],
+            "p_1",
+        ),
+        ("price", {"description": "In words."}, [("create_price", '{"id": "p_1"}')], "example"),
         ("visit_id", {}, [("book", "Booked.\nVisit ID: 5f-2a")], "5f-2a"),
         ("id", {}, [("book", "Created with id 17.")], "17"),
     ],

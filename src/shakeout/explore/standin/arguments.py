@@ -15,6 +15,7 @@ Answer = tuple[str, str]  # a tool's name, and the text of its result
 
 _LONGEST_READ = 20_000
 _ID_WORDS = ("id", "ids", "uuid", "number", "ref", "reference", "sku", "arn")
+_IS_AN_ID = re.compile(r"(the )?(\w+ )?(id|identifier)\b", re.IGNORECASE)
 _EXAMPLE = re.compile(
     r"""(?:\be\.g\.|\bfor example|\bsuch as|\bexample:|\blike)[,:\s]*(["'`])(.{1,80}?)\1""", re.I
 )
@@ -41,6 +42,8 @@ def made_up(schema: Json, earlier: Sequence[Answer] = (), prompts: Sequence[str]
     told = [("", each) for each in prompts]
 
     def choose(field: Json, name: str) -> Any:
+        if _IS_AN_ID.match(str(field.get("description"))) and not _names_an_id(name):
+            name += "_id"  # as Stripe has `customer`
         choices = (*_ids_for(name, earlier), *_ids_for(name, told), *_described(field))
         return next((each for each in _in_either_type(choices) if fits(each, field)), None)
 
@@ -65,11 +68,15 @@ def _described(field: Json) -> Iterator[object]:
         yield from ([each] for each in _in_either_type(quoted) if fits(each, items))
 
 
+def _names_an_id(argument: str) -> bool:
+    return any(word in _ID_WORDS for word in _words(argument)[-1:])
+
+
 def _ids_for(argument: str, earlier: Sequence[Answer]) -> Iterator[object]:
     """For `order_id`: a field of that name, or else the `id` of something called an order."""
-    *thing, last = _words(argument) or [""]
-    if last not in _ID_WORDS:
+    if not _names_an_id(argument):
         return
+    *thing, last = _words(argument)
     kind = last.removesuffix("s")
     found = [
         (tool, name, value)
