@@ -295,3 +295,17 @@ def test_a_test_that_relied_on_a_seed_set_at_import_sets_it_itself(shop, monkeyp
     (shop.root / "test_draw.py").write_text(text.format(""))
     assert repair(shop, monkeypatch, "test_draw.py::test_it").status == "verified"
     assert (shop.root / "test_draw.py").read_text() == text.format("    random.seed(7)\n")
+
+
+@pytest.mark.soak
+def test_a_polluter_is_found_though_every_other_test_cleans_up_after_it(shop, monkeypatch):
+    head = "from shop import SEEN\n"
+    tidy = "@pytest.mark.parametrize('n', range(50))\ndef test_{}(n):\n    SEEN.clear()\n"
+    (shop.root / "shop.py").write_text("SEEN = []\n")
+    (shop.root / "test_a.py").write_text(head + "def test_victim():\n    assert not SEEN\n")
+    (shop.root / "test_b.py").write_text(
+        f"import pytest\n{head}{tidy.format('a')}def test_b():\n    SEEN.append(1)\n{tidy.format('c')}"
+    )
+    result = repair(shop, monkeypatch, "test_a.py::test_victim")
+    assert (result.status, result.fix.files) == ("verified", ["test_b.py"])
+    assert "trying a neighbour" in [each.purpose for each in result.measurements]

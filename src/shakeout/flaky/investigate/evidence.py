@@ -15,6 +15,7 @@ from shakeout.flaky.investigate import ci
 from shakeout.flaky.investigate.analyzer import analyze
 from shakeout.flaky.investigate.attempts import Kind
 from shakeout.flaky.investigate.logs import excerpt, has_trouble, read_log
+from shakeout.flaky.investigate.neighbours import after_each_test
 from shakeout.flaky.investigate.records import Evidence
 from shakeout.flaky.investigate.result import Investigation
 from shakeout.flaky.investigate.runs import Run, Runner
@@ -50,6 +51,7 @@ class Gatherer:
         self._ci = ci.CiFiles(Path(result.folder, "ci"), setting.github, setting.redact)
         self.repeats: list[Run] = []  # of the unchanged code
         self.explained: Run | None = None  # the run that found the cause
+        self.hid_a_polluter: Run | None = None  # the whole suite's, where shuffling found nothing
 
     def add(self, source: Literal["user", "ci", "diagnose"], content: str) -> None:
         content = self._setting.redact(ci.without_trunk_links(content))
@@ -115,6 +117,9 @@ class Gatherer:
             elif wider.trouble:
                 self._tell(f"the whole suite could not be searched: {clip(wider.trouble)}")
             self._take_cause(wider)
+            if not result.reproduced and (pair := await after_each_test(runner, wider)):
+                self._take_cause(pair)
+                self.hid_a_polluter = wider
         if cause := result.cause:
             culprit = f" Culprit: {cause.culprit}." if cause.culprit else ""
             self._tell(f"cause: {cause.cause}: {cause.detail}")

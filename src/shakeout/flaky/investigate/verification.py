@@ -7,6 +7,7 @@ from typing import Any
 
 from shakeout.base.wording import clip, count
 from shakeout.flaky.investigate.evidence import Gatherer, failure_logs
+from shakeout.flaky.investigate.neighbours import after_each_test
 from shakeout.flaky.investigate.patches.patch import Patch
 from shakeout.flaky.investigate.result import Investigation, Measurement
 from shakeout.flaky.investigate.runs import Run, Runner
@@ -94,12 +95,12 @@ class Verifier:
 
     async def _check_causes(self, patch: Patch) -> None:
         """A patch may merely suit one seed, or tidy up after one of several polluters."""
+        suite = self._known.hid_a_polluter
+        if suite and (pair := await after_each_test(self._runner, suite, patch)):
+            _check_no_cause(pair)
         for command in dict.fromkeys((self._runner.suite, self._runner.command)):
             run = await self._runner.explain("searching again", command, patch=patch)
-            for cause in run.causes:
-                reason = f"with the patch, it is still flaky: {cause.cause}: {cause.detail}"
-                raise NotCured(reason, failure_logs(run), cause)
-            _check_never_failed(run)
+            _check_no_cause(run)
             if run.report.run.experiments:
                 return
 
@@ -110,6 +111,13 @@ class Verifier:
             after = await run("running the suite", suite, _CONFIRMING_ITERATIONS, patch=patch)
             _check_never_failed(after)
             _check_others(before, after)
+
+
+def _check_no_cause(run: Run) -> None:
+    for cause in run.causes:
+        reason = f"with the patch, it is still flaky: {cause.cause}: {cause.detail}"
+        raise NotCured(reason, failure_logs(run), cause)
+    _check_never_failed(run)
 
 
 def _check_never_failed(run: Run) -> None:

@@ -20,6 +20,7 @@ class Leak(BaseModel):
     existed: bool = True
     was: str | None = None  # an attribute's literal, or `empty` for a container
     is_own: bool = True
+    is_set_up: bool = False  # made for the test, and perhaps on purpose for the next ones too
     is_descriptor: bool = False
     is_folder: bool = False
 

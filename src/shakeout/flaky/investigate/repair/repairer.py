@@ -227,7 +227,7 @@ class Repairer:
             usable = [each for each in leaks if self._with(base, entry, way, [each])]
             if await cures(usable[:1]):
                 return usable[:1]
-            for some in (usable, [each for each in usable if each.is_own]):
+            for some in (usable, [each for each in usable if each.is_own and not each.is_set_up]):
                 if await cures(some):
                     return (await shrink(some[::-1], cures))[::-1]
             # One line that raises would have spoilt them all.
@@ -246,8 +246,9 @@ class Repairer:
                 )
         unique = {each.key: each for each in leaks}.values()
 
-        def rank(leak: Leak) -> tuple[bool, bool, bool, int]:
-            return leak.kind != "patches", leak.word not in words, not leak.is_own, len(leak.place)
+        def rank(leak: Leak) -> tuple[int, ...]:
+            doubts = leak.is_set_up, leak.kind != "patches", leak.word not in words, not leak.is_own
+            return *doubts, len(leak.place)
 
         return sorted(unique, key=rank)[:_MOST_LEAKS]
 

@@ -25,6 +25,7 @@ _NOT_THE_TESTS = ("__pycache__", ".pytest_cache", ".hypothesis", ".coverage", "p
 _NAMING_A_PATH = {"open", "os.mkdir", "os.remove", "os.rename", "shutil.rmtree", "sqlite3.connect"}
 
 Leak = dict[str, Any]
+Stamps = dict[str, tuple[int, int] | None]  # by path; a folder has none
 
 
 class Ledger:
@@ -34,6 +35,8 @@ class Ledger:
         self._entries: list[dict[str, Any]] = []
         self._holders: list[Holder] = []
         self._named_from_here: set[str] = set()  # paths that were given relative to the folder
+        self._files_when_called: Stamps = {}
+        self._made_by_set_up: list[Leak] = []
         self._called: dict[tuple[str, str], None] = {}
         sys.addaudithook(self._hear)
 
@@ -42,8 +45,10 @@ class Ledger:
         self._holders, self._called = _saved(self._find()), {}
         files, folder, patches, had_loop = self._files(), _folder(), _patches(), _has_loop()
         aliases = self._aliases(item)
+        self._files_when_called, self._made_by_set_up = files, []
         yield
         leaks = [leak for holder in self._holders for leak in holder.changes()]
+        leaks = [leak | {"is_set_up": leak in self._made_by_set_up} for leak in leaks]
         leaks += self._changed_files(files, _named_paths(item))
         if _folder() != folder:
             leaks.append({"kind": "cwd"})
@@ -63,9 +68,12 @@ class Ledger:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_call(self) -> Generator[None, Any, None]:
+        self._files_when_called = self._files()
         if self._focus is not None:
             yield
             return
+        changes = (leak for holder in self._holders for leak in holder.changes())
+        self._made_by_set_up = [leak for leak in changes if leak.get("existed") is False]
         # What a class's or a module's set-up has just made may outlive the test as well.
         known = {id(each.value) for each in self._holders}
         self._holders += _saved([it for it in self._find() if id(it.value) not in known])
@@ -111,9 +119,8 @@ class Ledger:
                 if not os.path.isabs(path := os.fsdecode(arguments[0])):
                     self._named_from_here.add(os.path.abspath(path))
 
-    def _files(self) -> dict[str, tuple[int, int] | None]:
-        """A folder has no stamp."""
-        found: dict[str, tuple[int, int] | None] = {}
+    def _files(self) -> Stamps:
+        found: Stamps = {}
         if self._focus is not None and not any(it["kind"] == "file" for it in self._focus):
             return found
         pending = [self._root, self._temp]
@@ -130,13 +137,12 @@ class Ledger:
                         found[entry.path] = status.st_size, status.st_mtime_ns
         return found
 
-    def _changed_files(
-        self, before: dict[str, tuple[int, int] | None], named: dict[str, Place]
-    ) -> Iterator[Leak]:
-        now = self._files()
+    def _changed_files(self, before: Stamps, named: dict[str, Place]) -> Iterator[Leak]:
+        now, called = self._files(), self._files_when_called
         for path in sorted({*before, *now}):
             parent = os.path.dirname(path)
-            is_with_its_folder = parent in now and parent not in before
+            is_set_up = path in called and path not in before
+            is_with_its_folder = parent in now and parent not in (before if is_set_up else called)
             if before.get(path, ()) != now.get(path, ()) and not is_with_its_folder:
                 place, start = self._start_of(path, named)
                 yield {
@@ -144,6 +150,7 @@ class Ledger:
                     "place": place,
                     "name": "" if path == start else os.path.relpath(path, start),
                     "existed": path in before,
+                    "is_set_up": is_set_up,
                     "is_folder": {**before, **now}[path] is None,
                 }
 
