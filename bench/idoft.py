@@ -21,7 +21,7 @@ from plain_orders import TURNED
 from targets import judge
 
 CATEGORIES = ("OD", "OD-Vic", "OD-Brit", "NIO")
-FLAGS = ("--iterations", "3", "--verify-iterations", "30", "--autonomous", "--json")
+FLAGS = ("--iterations=3", "--verify-iterations=30", "--seed-budget=1s", "--autonomous", "--json")
 NOT_REPRODUCED = "not reproduced"
 
 

@@ -255,7 +255,7 @@ def test_a_bad_diff_is_refused_before_anything_runs(shop, tmp_path, text, words)
 
 def repair(shop, monkeypatch, test):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    options = Options(iterations=2)
+    options = Options(iterations=2, seed_budget=1)
     return shop.investigate(test, command=(), models=None, mode=None, diagnose=options, apply=True)
 
 

@@ -59,6 +59,7 @@ def investigate(
     apply: Annotated[bool, switch("--apply", "Write a verified fix into your files.")] = False,
     jobs: Annotated[int, number("Tickets side by side.", most=64)] = 4,
     parallel_iterations: Annotated[int, number("Iterations side by side.", most=1024)] = 1,
+    seed_budget: Annotated[str, text("TIME", "How long each search tries random seeds.")] = "20s",
     slow_threshold: flags.SlowThreshold = "30s",
     timeout: flags.Timeout = None,
     shuffle_seed: flags.ShuffleSeed = False,
@@ -76,6 +77,7 @@ def investigate(
     as_json: AsJson = False,
 ) -> None:
     """Find why a test is flaky, write a fix, and verify it."""
+    from shakeout.base.durations import seconds_in
     from shakeout.base.files import json_text
     from shakeout.flaky.investigate.caseload import Caseload
     from shakeout.flaky.investigate.models import choose_models
@@ -104,7 +106,9 @@ def investigate(
         jobs=jobs,
         apply=apply,
         patch=patch,
-        diagnose=flags.options_from(context.params),
+        diagnose=flags.options_from(
+            context.params, seed_budget=seconds_in(seed_budget, "--seed-budget")
+        ),
     )
     with Terminal(console(stderr=True), several=len(tests) > 1) as terminal:
         caseload = Caseload(request, Path(), terminal)
