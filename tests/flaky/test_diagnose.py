@@ -157,6 +157,34 @@ def test_a_crash_is_charged_to_the_running_test(suite, death, said):
     assert said in message
 
 
+@pytest.mark.parametrize(
+    ("conftest", "said", "charged"),
+    [
+        ("", "with ValueError: I/O operation on closed file", ["test_closes"]),
+        ("def pytest_collection_finish(): 1 / 0", "with ZeroDivisionError", []),
+        ("def pytest_addoption(): 1 / 0", "as it started", []),
+    ],
+)
+def test_a_crash_of_pytest_itself(suite, conftest, said, charged):
+    suite.write("conftest.py", conftest)
+    suite.tests("import sys\ndef test_closes(): sys.stdout.close()\ndef test_innocent(): pass")
+    report = suite.diagnose(iterations=1 if charged else 5)
+    kind, message = only_problem(report)
+    assert (kind, names(report.failures), report.iterations) == ("crash", charged, 1)
+    assert message.startswith(f"pytest itself crashed {said}")
+    assert "Error: " in message.splitlines()[-1]
+
+
+def test_a_python_too_old_for_the_plugin_is_named(suite):
+    start = (
+        "import pytest, sys, _pytest.config; _pytest.config.get_config(); "
+        "sys.version_info = (3, 9, 18); pytest.main(sys.argv[2:])"
+    )
+    with pytest.raises(InputError, match=r"on Python 3\.9, and .* --junit-xml"):
+        suite.diagnose(command=[sys.executable, "-c", start, "pytest"])
+    assert not list(suite.out.iterdir())
+
+
 def test_each_attempt_of_a_retried_test_is_one_run(suite):
     # The hooks are called as pytest-rerunfailures calls them.
     suite.write("conftest.py", """

@@ -1,6 +1,7 @@
 """Causes found by experiment, and the documentation's commands."""
 
 import asyncio
+import io
 import itertools
 import json
 import re
@@ -10,6 +11,7 @@ from datetime import datetime
 
 import pytest
 from flaky_suites import BARE, Suite, diagnose, names, tree
+from rich.console import Console
 from support import ROOT, environment
 
 from shakeout.base.errors import InputError
@@ -17,6 +19,8 @@ from shakeout.flaky.explain.case import Case, Verdict
 from shakeout.flaky.explain.lab import Seen
 from shakeout.flaky.options import Options
 from shakeout.flaky.report import Conditions
+from shakeout.report.flaky import show_diagnosis
+from shakeout.report.flaky_page import html_page
 
 PLANTED = {
     "test_prices.py::test_price_tag": ("polluted", "test_prices.py::test_price_tag_in_dollars"),
@@ -108,7 +112,31 @@ def test_subtler_causes_and_false_leads(suite):
         "same folder",
     ):
         assert said in details
-    assert names(report.failures) == ["test_quiet"]
+    # It failed in the one iteration, but it is not broken, and each report has it once.
+    assert (names(report.flakes), report.failures) == (["test_quiet"], [])
+    show_diagnosis(Console(file=(shown := io.StringIO()), width=500), report)
+    for text in (shown.getvalue(), html_page(report)):
+        assert not re.search(r"(Broken|Flaky) \(", text)
+        assert "failed 1 of 1 run" in text
+
+
+def test_child_processes_start_late_as_threads_do(suite):
+    # Only the least that a child takes is asserted, which no load on the machine can lower.
+    suite.tests("""
+        import multiprocessing, subprocess, time
+        def test_program():
+            began = time.monotonic()
+            assert subprocess.run(["sh", "-c", "read line"], input=b"\\n").returncode == 0
+            assert time.monotonic() - began >= 0.3
+        def test_fork():
+            began = time.monotonic()
+            child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[0.03])
+            child.start()
+            child.join()
+            assert child.exitcode == 0 and time.monotonic() - began >= 0.6
+    """)
+    report = suite.diagnose(conditions=Conditions(timing="slow-workers"))
+    assert (report.status, len(report.tests)) == ("passed", 2)
 
 
 def test_an_erratic_test_is_sampled_alone_until_it_shows_both_outcomes():

@@ -1,10 +1,17 @@
 """Real runs of `go test`."""
 
+import re
+import shlex
+
 import pytest
 from flaky_suites import Suite, first_log, names, only_problem
 from support import require
 
-HEAD = 'package shop\nimport ("os"; "testing"; "time")\nvar _, _, _ = os.Exit, time.Sleep, testing.Short\n'
+from shakeout.flaky.command import Command
+from shakeout.flaky.explain.go_lab import words_for
+from shakeout.flaky.report import Conditions
+
+HEAD = 'package shop\nimport ("os"; "runtime"; "testing"; "time")\nvar _, _, _, _ = os.Exit, runtime.GC, time.Sleep, testing.Short\n'
 
 
 @pytest.fixture
@@ -15,7 +22,7 @@ def go(tmp_path):
 
     def run(source, *arguments, **options):
         suite.write("shop_test.go", HEAD + source)
-        env = {"GOPROXY": "off", "GOTOOLCHAIN": "local", "GOFLAGS": "-vet=off"}
+        env = {"GOPROXY": "off", "GOTOOLCHAIN": "local", "GOFLAGS": "-vet=off", "GOMAXPROCS": "4"}
         return suite.diagnose(*arguments, "./...", command=["go", "test"], env=env, **options)
 
     return run
@@ -37,6 +44,51 @@ def test_flakes_subtests_and_shuffling(go):
     assert "out of stock" in first_log(report, report.flakes[1])
     seed = report.iteration_summaries[0].shuffle_seed
     assert f"-test.shuffle {seed}" in (report.folder / "iteration-0.log.jsonl").read_text()
+
+
+def test_causes(go):
+    source = """
+        var unit, stocked, runs = "m", false, 0
+        func TestStocks(t *testing.T) { stocked = true }
+        func TestSwitches(t *testing.T) { unit = "ft" }
+        func TestOnSale(t *testing.T) { if !stocked { t.Fail() } }
+        func TestUnit(t *testing.T) { t.Run("metres", func(t *testing.T) { if unit != "m" { t.Fail() } }) }
+        func TestOnce(t *testing.T) { if runs++; runs > 1 { t.Fail() } }
+        func TestCores(t *testing.T) { if runtime.GOMAXPROCS(0) == 16 { t.Fail() } }
+        func TestBroken(t *testing.T) { t.Fail() }
+        func TestRaces(t *testing.T) {
+            total, done := 0, make(chan bool)
+            go func() { total++; done <- true }()
+            time.Sleep(time.Millisecond)
+            total++
+            <-done
+        }
+    """
+    report = go(source, explain=True)
+    found = {each.test.partition("::")[2]: each for each in report.causes}
+    assert {test: (each.cause, each.culprit) for test, each in found.items()} == {
+        "TestOnSale": ("needs-setup", "example.com/shop::TestStocks"),
+        "TestUnit": ("polluted", "example.com/shop::TestSwitches"),
+        "TestOnce": ("not-idempotent", None),
+        "TestCores": ("timing", None),
+        "TestRaces": ("race", None),
+    }
+    assert "-cpu=16" in found["TestCores"].detail
+    assert sorted(re.findall(r"at shop_test.go:(\d+)", found["TestRaces"].detail)) == ["15", "17"]
+    assert "'-run=^(TestSwitches|TestUnit)$' example.com/shop" in found["TestUnit"].reproduce
+    assert (names(report.failures), report.unexplained["flake"]) == (["TestBroken"], [])
+
+
+@pytest.mark.parametrize(
+    ("given", "used"),
+    [
+        ("-race -shuffle on -tags db ./a ./b -v", "-count=2 -run=^(T)$ p -tags db -v"),
+        ("-C sub -run T/x -short . -update -args -run y", "-C sub -count=2 -run=^(T)$/x p -short -update -args -run y"),
+    ],
+)  # fmt: skip
+def test_an_experiment_keeps_the_users_other_flags(given, used):
+    command = Command.parse(["go", "test", *shlex.split(given)], writes_junit=False)
+    assert words_for(command, Conditions(order=("p::T", "p::T")))[2:] == used.split()
 
 
 def test_a_timeout_is_charged_to_the_test_still_running(go):

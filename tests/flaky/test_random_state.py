@@ -27,7 +27,7 @@ def test_a_seed_set_at_import_lasts_for_one_run(suite):
         random.seed(7)
         def test_first_draw(): assert random.randrange(1000) == 331
     """)  # fmt: skip
-    report, causes = explain(suite)
+    report, causes = explain(suite, "test_a.py")
     cause = causes["test_first_draw"]
     assert (report.status, cause.cause) == ("failed", "not-idempotent")
     assert "the state of `random`, seeded at test_a.py:2" in cause.detail
@@ -77,7 +77,6 @@ def test_a_rare_seed_is_found_and_a_test_that_seeds_itself_is_left_alone(suite):
             import numpy.random
             assert numpy.random.rand() > 0.01
         def test_rare_in_its_own_generator(): assert random.Random().random() > 0.01
-        def test_any_number_will_do(): assert random.random() < 1
         def test_seeds_itself():
             random.seed(7)
             assert random.randrange(1000) == 331

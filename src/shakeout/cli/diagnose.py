@@ -39,10 +39,12 @@ def diagnose(
     ] = None,
     shuffle_seed: flags.ShuffleSeed = False,
     explain: Annotated[
-        bool, typer.Option("--explain", help="Find each flaky test's cause by experiment (pytest).")
+        bool,
+        typer.Option("--explain", help="Find causes by experiment (pytest and Go)."),
     ] = False,
     only: Annotated[
-        list[str] | None, text("TEST", "Explain only this node id, file or folder. Repeatable.")
+        list[str] | None,
+        text("TEST", "Explain only this test, file, folder or package. Repeatable."),
     ] = None,
     jobs: Annotated[
         int | None, number("Experiments side by side. [default: one per core, up to 8]", most=32)

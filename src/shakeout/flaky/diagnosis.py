@@ -115,8 +115,10 @@ class Diagnosis:
                 self._note(f"{path} is too large to copy, so the tests use the original.")
         async with self._runner(home, layout) as run_iteration:
             await self._repeat(run_iteration)
-        if options.explain and self._first and "root" in self._first.facts:
-            from shakeout.flaky.explain.explainer import Explainer
+        is_go = self._suite.command.runner == "go"
+        if options.explain and self._first and (is_go or "root" in self._first.facts):
+            from shakeout.flaky.explain.go_explainer import GoExplainer
+            from shakeout.flaky.explain.pytest_explainer import PytestExplainer
 
             assert layout is not None
             measured = Report(iterations=0, slow_threshold=0)
@@ -125,7 +127,8 @@ class Diagnosis:
                 problem.kind in ("build", "setup", "no-tests") for _, problem in measured.problems
             ):
                 return
-            explainer = Explainer(self._suite, self.report, self._watcher, self._note)
+            kind = GoExplainer if is_go else PytestExplainer
+            explainer = kind(self._suite, self.report, self._watcher, self._note)
             await explainer.run(home, layout, self._first, measured)
             self._is_unsettled = explainer.is_unsettled
 
@@ -167,6 +170,8 @@ class Diagnosis:
             await asyncio.gather(*lanes, return_exceptions=True)
 
     def _take(self, iteration: Iteration) -> None:
+        if iteration.refusal:
+            raise InputError(iteration.refusal)
         for note in iteration.notes:
             self._note(note)
         if iteration.forks_differ:
@@ -180,9 +185,9 @@ class Diagnosis:
         self._first = self._first or iteration
         if "root" in iteration.facts:
             self.report.origin = Origin(iteration.facts["root"], iteration.facts["cwd"])
-        summary, problem = self._tally.summaries[iteration.index], iteration.problem
+        summary = self._tally.summaries[iteration.index]
         self._watcher.iteration(summary, len(self._tally.summaries))
-        if problem and problem.kind in ("build", "setup"):
+        if iteration.is_hopeless:
             self.report.run.stopped_by = "problem"
         elif self._stops_at(iteration, summary.result):
             self.report.run.stopped_by = "fail-fast"
@@ -255,8 +260,8 @@ def _check(suite: Suite) -> None:
             raise InputError(f"--fail-fast-on: `{category}` is not a category; {nearest}")
     if options.name is not None and not (slug(options.name) == options.name != ""):
         raise InputError("--name may hold letters and digits, with `.`, `-` or `_` between them")
-    if runner != "pytest" and (options.explain or options.conditions):
-        raise InputError("--explain needs `pytest` or `python -m pytest`, without --junit-xml")
+    if (runner == "junit" and options.explain) or (runner != "pytest" and options.conditions):
+        raise InputError("--explain needs `pytest` or `go test`, without --junit-xml")
     if options.only and not options.explain:
         raise InputError("--only chooses the tests to explain, so it needs --explain")
     if runner == "junit":

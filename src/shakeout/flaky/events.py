@@ -93,6 +93,13 @@ class Reading:
             self._end(key, outcome, elapsed)
         return ["::".join(key) for key in running]
 
+    def excuse_aftermath(self, error: str) -> list[str]:
+        """Once a runner is damaged, its error fails test after test. Only the first is charged."""
+        hit = [each for each in self.results if each.is_bad and error in each.output]
+        excused = set(map(id, hit[1:]))
+        self.results = [each for each in self.results if id(each) not in excused]
+        return [each.name for each in hit[:1]]
+
     def _take_output(self, key: Key, text: str) -> None:
         opened = self._opened(key)
         opened.output.append(text)

@@ -1,6 +1,7 @@
 """One iteration: runs it, writes its logs, and says what became of it."""
 
 import json
+import re
 import signal
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -24,6 +25,9 @@ from shakeout.launch.runs import ImportPlan
 _LINES_QUOTED = 15
 _PYTEST_INTERNAL_ERROR, _PYTEST_NO_TESTS = 3, 5
 _PYTEST_TIMEOUT_BANNER = "+ Timeout +"  # its thread method prints this and ends the process
+_TOO_OLD = re.compile(r"^Shakeout cannot load into (pytest \S+ on Python \S+)$", re.MULTILINE)
+_PYTEST_FRAME = re.compile(r'File ".*/_pytest/.*", line ')
+_PYTEST_CRASHED = "pytest itself crashed"
 
 
 class NoReport(InputError):
@@ -43,6 +47,15 @@ class Iteration:
     facts: dict[str, Any] = field(default_factory=dict)
     forks_differ: bool = False  # it showed that forked iterations cannot be trusted
     notes: list[str] = field(default_factory=list)
+    refusal: str | None = None  # why we cannot work with this runner at all
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Further iterations would fare no better."""
+        if self.problem is None:
+            return False
+        never_began = self.problem.message.startswith(_PYTEST_CRASHED) and not self.results
+        return never_began or self.problem.kind in ("build", "setup")
 
 
 class Performer:
@@ -129,6 +142,12 @@ class Performer:
             except InputError as error:
                 unreadable = error
         self._take(testbed.printed(), reading, log)
+        if not reading.facts and (versions := _TOO_OLD.search(reading.console)):
+            iteration.refusal = (
+                f"the tests run with {versions[1]}, and Shakeout's plugin needs pytest 7 and "
+                "Python 3.10 or later. To measure without it, and without --explain:  "
+                "shakeout diagnose --junit-xml r.xml -- pytest --junitxml=r.xml"
+            )
         stacks = self._redact(testbed.stacks())
         problem = judge(command.runner, reading, ended, unreadable, stacks)
         if problem and not iteration.problem:
@@ -138,9 +157,7 @@ class Performer:
         iteration.results += reading.results
         iteration.imports, iteration.facts = ended.exit.imports, reading.facts
         # What would stop the whole diagnosis is believed only of a fresh process.
-        if iteration.forked and (
-            ended.exit.stale_variables or (problem and problem.kind == "build")
-        ):
+        if iteration.forked and (ended.exit.stale_variables or iteration.is_hopeless):
             iteration.forks_differ = True
 
     def _take(self, events: Iterable[Event], reading: Reading, log: TextIO) -> None:
@@ -182,6 +199,13 @@ def judge(
         verb = "built" if runner == "go" else "collected"
         output = next(each.output for each in reading.results if each.name == reading.unbuilt[0])
         return problem("build", f"{listed(reading.unbuilt[:5])} could not be {verb}", output)
+    if crash := reading.facts.get("crash"):
+        began_in = died_in or reading.excuse_aftermath(crash["error"])
+        where = f"; the trouble began in {began_in[0]}" if began_in else ""
+        return problem("crash", f"{_PYTEST_CRASHED} with {crash['error']}{where}", crash["stack"])
+    has_traceback = code in (1, _PYTEST_INTERNAL_ERROR) and _PYTEST_FRAME.search(console)
+    if runner == "pytest" and has_traceback and not reading.results:
+        return problem("crash", f"{_PYTEST_CRASHED} as it started", console)
     if reading.died_in:
         return problem("crash", f"the test process died{_during(died_in)}")
     if died_in or is_unfinished or code < 0:

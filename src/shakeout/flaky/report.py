@@ -17,6 +17,7 @@ CauseName = Literal[
     "randomness",
     "clock",
     "timing",
+    "race",
     "unknown",
 ]
 Timing = Literal["slow-workers", "slow-first-worker", "slow-main", "busy-switching"]
@@ -35,7 +36,7 @@ class _Record(BaseModel):
 
 
 class Conditions(_Record):
-    """What a run of pytest is held to. Whatever is not set is left to chance, as it usually is."""
+    """What a run is held to. Whatever is not set is left to chance, as it usually is."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -46,6 +47,10 @@ class Conditions(_Record):
     timezone: str | None = None
     moment: str | None = None  # the local time at which each test starts, in ISO 8601
     timing: Timing | None = None
+    # For Go, which runs the tests of `order` as they are written or as this seed shuffles them.
+    shuffle_seed: int | None = None
+    cpu: int | None = None
+    race: bool | None = None
 
 
 class Experiment(_Record):
@@ -215,6 +220,21 @@ class Report(_Record):
             "flake": self.flakes,
             "slow": self.slow,
         }
+
+    @property
+    def unexplained(self) -> dict[Category, list[Entry]]:
+        """The lists without the tests that are shown with their causes."""
+        explained = {cause.test for cause in self.causes}
+        return {
+            category: [each for each in entries if self.owner_of(each) not in explained]
+            for category, entries in self.lists.items()
+        } | {"slow": self.slow}
+
+    def owner_of(self, entry: Entry) -> str:
+        """The test that would have the entry's cause. A subtest of Go's shares its parent's."""
+        if self.run.runner == "go" and entry.test:
+            return f"{entry.package}::{entry.test.partition('/')[0]}"
+        return entry.name
 
     @property
     def flagged(self) -> list[tuple[Category, Entry]]:

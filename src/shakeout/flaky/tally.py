@@ -83,13 +83,16 @@ class Tally:
     def fill(self, report: Report) -> None:
         flaky_iterations: set[int] = set()
         packages: list[Entry] = []
+        explained = {cause.test for cause in report.causes}
         for key, history in sorted(self._histories.items()):
             entry = _entry_of(key, history)
             (report.tests if entry.test else packages).append(entry)
             kinds = ["race"] * (max(history.outcomes) >= _RACED)
             kinds += ["timeout"] * bool(entry.timeouts) + ["fail"] * bool(entry.fails)
             if kinds:
-                by_outcome = report.flakes if entry.successes else report.failures
+                # A test with a cause has passed in an experiment, so it is not broken.
+                can_pass = entry.successes or report.owner_of(entry) in explained
+                by_outcome = report.flakes if can_pass else report.failures
                 chosen = {"race": report.races, "timeout": report.timeouts}.get(
                     kinds[0], by_outcome
                 )

@@ -41,7 +41,7 @@ def show_diagnosis(to: Console, report: Report) -> None:
         for line in message.splitlines():
             say(to, line, indent=3)
         to.print()
-    for category, entries in report.lists.items():
+    for category, entries in report.unexplained.items():
         if entries:
             say(
                 to,
@@ -50,20 +50,26 @@ def show_diagnosis(to: Console, report: Report) -> None:
             )
             for entry in entries[:_MOST_SHOWN]:
                 say(to, _one_line(entry.name), indent=3)
-                log = entry.logs[0]
-                where = log.path_of(log.iterations[0])
-                say(to, f"{figures(category, entry)}; see {where}", "dim", indent=6)
+                say(to, _figures_and_log(category, entry), "dim", indent=6)
             if len(entries) > _MOST_SHOWN:
                 say(to, f"and {len(entries) - _MOST_SHOWN:,} more, in report.csv", "dim", indent=3)
             to.print()
+    rows = measured(report)
     for cause in report.causes:
         say(to, f"{cause.cause}: {_one_line(cause.test)}", "bold red")
         say(to, cause.detail, indent=3)
+        if row := rows.get(cause.test):
+            say(to, _figures_and_log(*row), "dim", indent=3)
         say(to, f"$ {cause.reproduce}", "dim", indent=3)
         to.print()
     say(to, f"{report.status.capitalize()}: {tally(report)}", STATUS_STYLES[report.status])
     for sentence in remarks(report):
         say(to, sentence)
+
+
+def measured(report: Report) -> dict[str, tuple[Category, Entry]]:
+    """What the iterations saw of each test that went wrong in them."""
+    return {entry.name: (kind, entry) for kind, entry in report.flagged if kind != "slow"}
 
 
 def problems(report: Report) -> list[tuple[str, str]]:
@@ -79,7 +85,7 @@ def problems(report: Report) -> list[tuple[str, str]]:
 
 
 def tally(report: Report) -> str:
-    found = [f"{len(e):,} {TITLES[name].lower()}" for name, e in report.lists.items() if e]
+    found = [f"{len(e):,} {TITLES[name].lower()}" for name, e in report.unexplained.items() if e]
     if report.run.experiments:
         causes = count(len(report.causes), "cause")
         found.append(f"{causes} from {count(report.run.experiments, 'experiment')}")
@@ -136,6 +142,11 @@ def interval(lower: float | None, upper: float | None) -> str:
 
 def percent(share: float) -> str:
     return f"{share:.0%}" if share >= 0.095 or not share else f"{max(share, 1e-6) * 100:.2g}%"
+
+
+def _figures_and_log(category: Category, entry: Entry) -> str:
+    log = entry.logs[0]
+    return f"{figures(category, entry)}; see {log.path_of(log.iterations[0])}"
 
 
 def _one_line(name: str) -> str:

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from shakeout.base.shrink import shrink
 from shakeout.flaky.explain.lab import Lab, gathered
-from shakeout.flaky.explain.survey import TIMINGS, plain_moments, varied
+from shakeout.flaky.explain.survey import plain_moments, varied
 from shakeout.flaky.report import CauseName, Conditions, Seeding
 from shakeout.flaky.statistics import fisher
 
@@ -20,6 +20,8 @@ _SHORT_LIST, _LONG_ORDER = 3, 100
 # In order of precedence, where it takes two of them together.
 CAUSE_OF: dict[str, CauseName] = {
     "timing": "timing",
+    "cpu": "timing",
+    "race": "timing",  # the detector slows the code down, whether or not it finds a race
     "moment": "clock",
     "timezone": "clock",
     "hash_seed": "hash-order",
@@ -79,10 +81,10 @@ class Case:
                 return Verdict("not-idempotent", twice, self.alone)
         return None
 
-    async def by_degree(self) -> Verdict | None:
+    async def by_degree(self, timings: Sequence[dict[str, object]]) -> Verdict | None:
         """For an erratic test: whether some timing makes it fail clearly more, or less, often."""
-        for timing in TIMINGS:
-            changed = varied(self.alone, timing=timing)
+        for timing in timings:
+            changed = varied(self.alone, **timing)
             outcomes: list[bool | None] = []
             for size, bound in ((_FIRST_SAMPLE, _WORTH_A_FULL_SAMPLE), (_FULL_SAMPLE, _CONVINCING)):
                 outcomes += await self._sample(changed, size - len(outcomes))
@@ -94,7 +96,7 @@ class Case:
                     is_worse = hits / size > usual_hits / usual_runs
                     sides = (changed, self.alone) if is_worse else (self.alone, changed)
                     rates = f"{hits} of {size} runs failed, against {usual_hits} of {usual_runs}"
-                    return Verdict("timing", *sides, factors=("timing",), rates=rates)
+                    return Verdict("timing", *sides, factors=tuple(timing), rates=rates)
                 if chance >= bound:
                     break
         return None
@@ -134,7 +136,7 @@ class Case:
 
     async def _by_order(self, lead: Conditions, known_culprits: Sequence[str]) -> Verdict | None:
         def after(tests: Sequence[str]) -> Conditions:
-            return varied(self.alone, order=(*tests, self.test))
+            return varied(self.alone, order=(*tests, self.test), shuffle_seed=lead.shuffle_seed)
 
         place = lead.order.index(self.test)
         before, later = lead.order[:place], lead.order[place + 1 :]

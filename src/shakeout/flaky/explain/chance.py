@@ -4,25 +4,32 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from shakeout.flaky.explain.case import Case, Verdict
-from shakeout.flaky.explain.lab import Lab, Seen, gathered
+from shakeout.flaky.explain.lab import Seen, gathered
+from shakeout.flaky.explain.pytest_lab import PytestLab
 from shakeout.flaky.explain.survey import varied
 from shakeout.flaky.report import Conditions, Seeding
 
 FIRST_SEED = 100
-FEWEST_SEEDS, MOST_SEEDS = 24, 1000
+_FEWEST_SEEDS = 24
+# A quick test would otherwise spend the whole budget on every run, however stable it is.
+_MOST_SEEDS_A_SECOND = 50
+
+
+def most_seeds(seconds: float) -> int:
+    return max(_FEWEST_SEEDS, round(seconds * _MOST_SEEDS_A_SECOND))
 
 
 async def search_seeds(
-    lab: Lab, control: Conditions, tests: Sequence[str], seconds: float
+    lab: PytestLab, control: Conditions, tests: Sequence[str], seconds: float
 ) -> list[Seen]:
     """For each test that both passed and failed within the time, a run of it alone for each."""
 
     async def search(some: Sequence[str]) -> list[Seen]:
-        limits = {"seconds": seconds / len(some), "fewest": FEWEST_SEEDS, "most": MOST_SEEDS}
+        limits = {"fewest": _FEWEST_SEEDS, "most": most_seeds(seconds)}
         seen = await lab.run(
             varied(control, order=tuple(some)),
             timeout=lab.timeout * 2 + seconds,
-            seed_search={"first": FIRST_SEED, **limits},
+            seed_search={"first": FIRST_SEED, "seconds": seconds / len(some), **limits},
         )
         return [
             Seen(
@@ -38,7 +45,9 @@ async def search_seeds(
     return [seen for runs in await gathered(map(search, shares)) for seen in runs]
 
 
-async def with_leaked_seeds(lab: Lab, case: Case, verdict: Verdict, seconds: float) -> Verdict:
+async def with_leaked_seeds(
+    lab: PytestLab, case: Case, verdict: Verdict, seconds: float
+) -> Verdict:
     """The verdict as it is, unless what passes from test to test is the state of a generator.
 
     That is proved if the test does in company what it does alone, once it is handed the same state.

@@ -11,19 +11,19 @@ from pathlib import Path
 from shakeout.base.files import write_text
 from shakeout.flaky.command import Command
 from shakeout.flaky.explain.case import Verdict
-from shakeout.flaky.explain.lab import Lab
+from shakeout.flaky.explain.pytest_lab import PytestLab
 from shakeout.flaky.explain.survey import varied
 from shakeout.flaky.report import Conditions
 from shakeout.flaky.testbed import orders_for, variables_for
 from shakeout.launch import inside
 
 _PACKAGE = "shakeout_conditions"
-_TRIES, _TRIES_IN_COMPANY = 30, 5
+TRIES, _TRIES_IN_COMPANY = 30, 5
 _LONGEST_INLINE = 600
 
 
 class Reproducer:
-    def __init__(self, lab: Lab, command: Command, results: Path) -> None:
+    def __init__(self, lab: PytestLab, command: Command, results: Path) -> None:
         self._lab, self._command = lab, command
         self._folder = results / ".plugin"  # hidden, or `--doctest-modules` would collect it
 
@@ -51,8 +51,7 @@ class Reproducer:
                 del orders["order"]
             anchors = self._lab.anchors if "order" in orders else []
             lines.append(self._line(conditions, orders, [*anchors, *words]))
-        once = "; ".join(lines)
-        return once if tries == 1 else f"(for try in $(seq {tries}); do {once} || exit; done)"
+        return repeated("; ".join(lines), tries)
 
     def _line(self, conditions: Conditions, orders: object, arguments: Sequence[str]) -> str:
         variables = [f"{name}={shlex.quote(v)}" for name, v in variables_for(conditions).items()]
@@ -80,6 +79,10 @@ class Reproducer:
         return self._folder
 
 
+def repeated(line: str, tries: int) -> str:
+    return line if tries == 1 else f"(for try in $(seq {tries}); do {line} || exit; done)"
+
+
 def _candidates(verdict: Verdict) -> Iterator[tuple[Conditions, bool, int]]:
     """Conditions, whether the plugin must keep the order, and how often to try."""
     failing = verdict.failing
@@ -88,7 +91,7 @@ def _candidates(verdict: Verdict) -> Iterator[tuple[Conditions, bool, int]]:
         # A loop would end at the first failure of any test, so here we do the repeating.
         yield from [(failing, True, 1)] * _TRIES_IN_COMPANY
         return
-    tries = _TRIES if verdict.rates or verdict.cause == "unknown" else 1
+    tries = TRIES if verdict.rates or verdict.cause == "unknown" else 1
     yield varied(failing, **free), False, tries
     if tries == 1:
         yield failing, True, 1

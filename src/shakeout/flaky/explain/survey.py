@@ -13,9 +13,9 @@ from typing import Any
 from shakeout.flaky.report import Conditions, Timing
 
 TIMINGS: dict[Timing, str] = {
-    "slow-workers": "threads start late and background sleeps last longer",
-    "slow-first-worker": "the first thread or task is slower than the others",
-    "slow-main": "the test's own sleeps last longer and other threads get ahead of it",
+    "slow-workers": "threads and child processes start late and background sleeps last longer",
+    "slow-first-worker": "the first thread, task or child process is slower than the others",
+    "slow-main": "the test's own sleeps last longer and other threads or processes get ahead of it",
     "busy-switching": "threads are switched as often as possible",
 }
 

@@ -29,11 +29,17 @@ def detail(verdict: Verdict, leaks: list[str], now: datetime) -> str:
         case "not-idempotent":
             where = "folder" if verdict.failing.processes > 1 else "process"
             return f"Passes once, and fails the second time in the same {where}.{leaves}"
+        case "race":
+            company = f" when it runs with {culprits}" if culprits else ""
+            between = f", between {listed(leaks)}" if leaks else ""
+            return f"Go's race detector finds a data race{company}{between}."
         case "unknown":
             return "Both passed and failed, and no order, seed, clock or timing decides which."
     if verdict.rates:
-        timing = verdict.failing.timing or verdict.passing.timing
-        return f"When {TIMINGS[timing or 'slow-workers']}, {verdict.rates} otherwise."
+        (factor,) = verdict.factors
+        changed = verdict.failing if getattr(verdict.failing, factor) else verdict.passing
+        setting = _setting(changed, factor, now)
+        return f"{setting[0].upper()}{setting[1:]}, {verdict.rates} otherwise."
     failing, passing = (
         listed(_setting(side, name, now) for name in verdict.factors)
         for side in (verdict.failing, verdict.passing)
@@ -74,6 +80,10 @@ def _setting(conditions: Conditions, factor: str, now: datetime) -> str:
             return f"with PYTHONHASHSEED={value}"
         case "random_seed":
             return f"with the random seed {value}"
+        case "cpu":
+            return f"with -cpu={value}" if value else "with this machine's number of CPUs"
+        case "race":
+            return "with -race, which slows it down" if value else "without -race"
         case "timezone":
             return f"with TZ={value}" if value else "in this machine's time zone"
         case "moment" if value:

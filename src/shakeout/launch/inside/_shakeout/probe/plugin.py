@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import time
+from collections.abc import Generator
 from typing import Any
 
 import pytest
@@ -52,6 +53,7 @@ _orders = _read_orders()
 _last_facts: dict[str, Any] = {}  # recorded when the session ends
 _sequence = Sequence(_orders)
 _plugins = _conditions()
+_recorders: dict[pytest.Config, Recorder] = {}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -60,11 +62,20 @@ def pytest_load_initial_conftests() -> None:
         preparation.after_loading_plugins()
 
 
+@pytest.hookimpl(hookwrapper=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, None]:
+    """An error that escapes pytest ends it with 1, just as a failed test does."""
+    escaped = (yield).excinfo
+    if escaped and isinstance(escaped[1], Exception) and config in _recorders:
+        _recorders[config].tell_of_crash(escaped[1])
+
+
 def pytest_configure(config: pytest.Config) -> None:
     plugins = [*_plugins, _sequence]
     if "events" in _orders and not hasattr(config, "workerinput"):  # xdist's report to the first
         recorder = Recorder(_orders["events"], config, _last_facts, is_brief="order" in _orders)
         plugins.append(recorder)
+        _recorders[config] = recorder
         if coverage := config.pluginmanager.get_plugin("_cov"):
             coverage.options.cov_fail_under = 0  # or any part of a suite would fail, with no test
         if _orders.get("watch"):

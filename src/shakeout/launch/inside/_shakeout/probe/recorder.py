@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import traceback
 from typing import Any
 
 import pytest
@@ -31,6 +32,13 @@ class Recorder:
 
     def tell(self, **facts: object) -> None:
         self._emit("facts", "", Facts=facts)
+
+    def tell_of_crash(self, error: BaseException) -> None:
+        summary = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
+        self.tell(crash={"error": summary, "stack": "".join(traceback.format_exception(error))})
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self.tell_of_crash(excinfo.value)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
