@@ -11,6 +11,9 @@ from shakeout.flaky.options import Options, Watcher
 PYTEST = [sys.executable, "-m", "pytest"]
 # The plugins that happen to be installed here would make every start several times as slow.
 BARE = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTHONHASHSEED": "random"}
+# pytest's own plugins that no suite here uses are a fifth of the cost of a run.
+_UNUSED = ("doctest", "pastebin", "setuponly", "setupplan", "stepwise", "unraisableexception")
+LEAN = BARE | {"PYTEST_ADDOPTS": " ".join(f"-p no:{name}" for name in _UNUSED)}
 ITERATION = "import os\nITERATION = int(os.environ.get('SHAKEOUT_ITERATION', 0))\n"
 
 
@@ -29,7 +32,7 @@ class Suite:
         self.write(name, ITERATION + textwrap.dedent(source))
 
     def diagnose(self, *arguments, command=PYTEST, env=None, **options):
-        options = Options(out=self.out, env=BARE | (env or {}), **options)
+        options = Options(out=self.out, env=LEAN | (env or {}), **options)
         return diagnose([*command, *arguments], self.folder, options)
 
 

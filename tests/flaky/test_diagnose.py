@@ -31,7 +31,7 @@ def test_every_list_file_and_figure(suite):
             assert ITERATION not in (0, 3, 4, 5)
         def test_broken(): assert False
         def test_skipped(): pytest.skip()
-        def test_slow(): time.sleep(2.1 * (ITERATION == 1))
+        def test_slow(): time.sleep(0.3 * (ITERATION == 1))
         @pytest.fixture
         def leaky():
             yield
@@ -40,7 +40,7 @@ def test_every_list_file_and_figure(suite):
     """)
     report = suite.diagnose(
         iterations=20,
-        slow_threshold=2,
+        slow_threshold=0.2,
         parallel_iterations=2,
         name="all",
         env={"PYTHONHASHSEED": "1"},

@@ -67,7 +67,7 @@ def test_the_documented_commands_on_the_planted_suite(tmp_path):
     for test in ("test_orders.py::test_warranty_lasts_a_year", "test_orders.py::test_invoice"):
         assert f"FAILED {test}" in shell(found[test]["reproduce"], folder).stdout
     assert not list(folder.glob("diagnose-why/[!.]*/**/*.py"))  # which pytest could collect
-    compared = shell(measure, folder)
+    compared = shell(f"export PYTHONHASHSEED=1\n{measure}", folder)  # so that they are forked
     assert re.search(r"Better \(1\)\n +test_catalogue.py::test_tea_is_on_sale", compared.stdout)
 
 

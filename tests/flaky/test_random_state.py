@@ -53,54 +53,55 @@ def test_a_neighbour_that_only_draws_is_not_blamed(suite):
     assert victim.seeded == ()
 
 
-def test_another_tests_seed_is_set_up_only_if_chance_would_not_do(suite):
+@pytest.fixture(scope="module")
+def searched(tmp_path_factory):
+    """One search serves the tests below, since each would begin with the same survey."""
+    suite = Suite(tmp_path_factory.mktemp("seeds"))
     suite.write("test_a.py", """\
         import random
         def test_seeds(): random.seed(7)
         def test_borrows(): assert random.randrange(10**9) == 347712782
         def test_seeds_badly(): random.seed(31)
         def test_unlucky(): assert random.random() > 0.02
-    """)  # fmt: skip
-    _, causes = explain(suite)
-    assert {test: each.cause for test, each in causes.items()} == {
-        "test_borrows": "needs-setup",
-        "test_unlucky": "randomness",
-    }
-    assert [each.seed for each in causes["test_borrows"].seeded] == [7]
-    assert causes["test_unlucky"].seeded == ()
-
-
-def test_a_rare_seed_is_found_and_a_test_that_seeds_itself_is_left_alone(suite):
-    suite.write("test_a.py", """\
-        import random
         def test_rare():
             import numpy.random
             assert numpy.random.rand() > 0.01
         def test_rare_in_its_own_generator(): assert random.Random().random() > 0.01
         def test_seeds_itself():
-            random.seed(7)
-            assert random.randrange(1000) == 331
+            random.seed(8)
+            assert random.randrange(1000) == 232
     """)  # fmt: skip
-    _, causes = explain(suite, seed_budget=600)
-    assert {test: each.cause for test, each in causes.items()} == {
+    suite.write("test_b.py", """\
+        import random
+        NUMBER = random.Random().random()
+        def test_at_import(): assert NUMBER > 0.1
+    """)  # fmt: skip
+    return suite.folder, explain(suite, seed_budget=600)[1]
+
+
+def test_seeds_are_searched_and_a_test_that_seeds_itself_is_left_alone(searched):
+    assert {test: each.cause for test, each in searched[1].items()} == {
+        "test_borrows": "needs-setup",
+        "test_unlucky": "randomness",
         "test_rare": "randomness",
         "test_rare_in_its_own_generator": "randomness",
+        "test_at_import": "randomness",
     }
+
+
+def test_another_tests_seed_is_set_up_only_if_chance_would_not_do(searched):
+    _, causes = searched
+    assert [each.seed for each in causes["test_borrows"].seeded] == [7]
+    assert causes["test_unlucky"].seeded == ()
+
+
+def test_a_rare_seed_fails_again_in_a_process_of_its_own(searched):
+    folder, causes = searched
     again = subprocess.run(
         ["sh", "-c", causes["test_rare"].reproduce],
-        cwd=suite.folder,
+        cwd=folder,
         env=environment(**BARE),
         capture_output=True,
         text=True,
     )
     assert "FAILED test_a.py::test_rare" in again.stdout
-
-
-def test_numbers_drawn_at_import_are_searched_too(suite):
-    suite.write("test_a.py", """\
-        import random
-        NUMBER = random.random()
-        def test_it(): assert NUMBER > 0.1
-    """)  # fmt: skip
-    cause = explain(suite, seed_budget=600)[1]["test_it"]
-    assert cause.cause == "randomness"
