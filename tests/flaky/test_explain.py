@@ -17,6 +17,7 @@ from support import ROOT, environment
 from shakeout.base.errors import InputError
 from shakeout.flaky.explain.case import Case, Verdict
 from shakeout.flaky.explain.lab import Seen
+from shakeout.flaky.explain.wording import leaks_in
 from shakeout.flaky.options import Options
 from shakeout.flaky.report import Conditions
 from shakeout.report.flaky import show_diagnosis
@@ -137,6 +138,26 @@ def test_child_processes_start_late_as_threads_do(suite):
     """)
     report = suite.diagnose(conditions=Conditions(timing="slow-workers"))
     assert (report.status, len(report.tests)) == ("passed", 2)
+
+
+def test_a_culprit_may_follow_the_test_that_needs_it():
+    class Lab:
+        """The class's teardown fails unless `sets_up` has run, and pytest blames the last test."""
+
+        async def run(self, conditions):
+            order = conditions.order
+            return Seen(conditions, {"a::t": [order[-1] == "a::t" and "a::sets_up" not in order]})
+
+    case = Case("a::t", Lab(), Conditions(), datetime.now())
+    usual = Conditions(order=("a::t", "a::sets_up", "a::other"))
+    verdict = asyncio.run(case.follow([(usual, False)], ()))
+    assert (verdict.cause, verdict.culprits) == ("needs-setup", ("a::sets_up",))
+
+
+def test_a_long_value_is_shown_where_it_changed():
+    before = str(list(range(100)))
+    watched = Seen(Conditions(), facts={"leaks": [("shop.IDS", before, f"{before[:-1]}, 777]")]})
+    assert leaks_in(watched, [], "")[0].endswith("99, 777]")
 
 
 def test_an_erratic_test_is_sampled_alone_until_it_shows_both_outcomes():

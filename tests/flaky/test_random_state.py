@@ -8,6 +8,8 @@ from support import environment
 
 from shakeout.flaky.report import Seeding
 
+pytestmark = pytest.mark.xdist_group("random-state")  # so that `searched` is made once
+
 ONE_HASH_SEED = {"PYTHONHASHSEED": "1"}
 
 

@@ -142,11 +142,13 @@ class Case:
         before, later = lead.order[:place], lead.order[place + 1 :]
         # A file can do harm, or good, merely by being imported, which all are before any test.
         imported = tuple({test.partition("::")[0]: test for test in later}.values())
-        recent = [each for each in known_culprits if each in before][-_MOST_LEADS:]
+        # The culprit may come later too: a shared fixture's teardown fails whichever test is last.
+        others = (*later, *before)
+        recent = [each for each in known_culprits if each in others][-_MOST_LEADS:]
         suspects: list[tuple[str, ...]] = [(each,) for each in recent]
         if len(before) > _LONG_ORDER:  # one half usually does it, and then the whole is never run
             suspects += [before[: len(before) // 2], before[len(before) // 2 :]]
-        for tests in dict.fromkeys([*suspects, before, (*imported, *before)]):
+        for tests in dict.fromkeys([*suspects, before, (*imported, *before), others]):
             if culprits := await self._fewest(tests, after):
                 if self.outcomes_alone[0]:
                     return Verdict("needs-setup", self.alone, after(culprits), culprits=culprits)

@@ -1,5 +1,6 @@
 """Says in a sentence what the experiments showed."""
 
+import os
 import re
 from datetime import datetime
 
@@ -11,6 +12,7 @@ from shakeout.flaky.explain.survey import TIMINGS, moments
 from shakeout.flaky.report import Conditions, Seeding
 
 _MOST_LEAKS = 3
+_CONTEXT = 15
 _NOT_THE_TESTS = re.compile(r"\.pytest_cache|\.hypothesis|\.coverage|pytest-of-|\.benchmarks")
 
 
@@ -34,7 +36,10 @@ def detail(verdict: Verdict, leaks: list[str], now: datetime) -> str:
             between = f", between {listed(leaks)}" if leaks else ""
             return f"Go's race detector finds a data race{company}{between}."
         case "unknown":
-            return "Both passed and failed, and no order, seed, clock or timing decides which."
+            return (
+                "Both passed and failed, and no order, seed, clock or timing decides which. If it "
+                "uses files or servers outside the project, reset them with --iteration-setup."
+            )
     if verdict.rates:
         (factor,) = verdict.factors
         changed = verdict.failing if getattr(verdict.failing, factor) else verdict.passing
@@ -70,6 +75,9 @@ def _change(name: str, before: str | None, after: str | None) -> str:
         before, after = before and HIDDEN, after and HIDDEN
     if before is None or after is None:
         return f"{name} removed" if after is None else f"{name} set to {clip(after, 60)}"
+    if clip(before, 60) == clip(after, 60):  # long values: begin near the difference
+        start = len(os.path.commonprefix([before, after])) - _CONTEXT  # noqa: RUF071 (not paths)
+        before, after = (f"…{each[start:]}" if start > 0 else each for each in (before, after))
     return f"{name} changed from {clip(before, 60)} to {clip(after, 60)}"
 
 
