@@ -124,11 +124,13 @@ def test_subtler_causes_and_false_leads(suite):
 def test_child_processes_start_late_as_threads_do(suite):
     # Only the least that a child takes is asserted, which no load on the machine can lower.
     suite.tests("""
-        import multiprocessing, subprocess, time
+        import multiprocessing, pickle, subprocess, time
         def test_program():
             began = time.monotonic()
             assert subprocess.run(["sh", "-c", "read line"], input=b"\\n").returncode == 0
             assert time.monotonic() - began >= 0.3
+        def test_sleep_can_be_sent_to_a_child():
+            assert pickle.loads(pickle.dumps(time.sleep)) is time.sleep
         def test_fork():
             began = time.monotonic()
             child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[0.03])
@@ -137,7 +139,7 @@ def test_child_processes_start_late_as_threads_do(suite):
             assert child.exitcode == 0 and time.monotonic() - began >= 0.6
     """)
     report = suite.diagnose(conditions=Conditions(timing="slow-workers"))
-    assert (report.status, len(report.tests)) == ("passed", 2)
+    assert (report.status, len(report.tests)) == ("passed", 3)
 
 
 def test_a_culprit_may_follow_the_test_that_needs_it():

@@ -21,6 +21,12 @@ stood_still = 0.0  # between the end of a shared set-up and this run's fork
 unbound = staticmethod
 
 
+class _Replacement(staticmethod):  # type: ignore[type-arg]
+    def __reduce__(self) -> str:
+        """By name, like the function that it replaces, which may be sent to a child process."""
+        return self.__func__.__name__
+
+
 def now() -> float:
     return real_monotonic() + skipped - stood_still
 
@@ -40,9 +46,9 @@ def install() -> None:
 
 def replace(name: str, function: Callable[..., Any]) -> None:
     """Replace `time.<name>`, also where a loaded module took it with `from time import`."""
-    original, replacement = getattr(time, name), unbound(function)
     function.__name__ = function.__qualname__ = name
     function.__module__ = "time"
+    original, replacement = getattr(time, name), _Replacement(function)
     for module_name, module in list(sys.modules.items()):
         if not module_name.startswith(__package__):
             namespace = getattr(module, "__dict__", {})
