@@ -1,6 +1,5 @@
 """The one road to any change: gates, then approval, then the act, with each step logged."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -29,7 +28,7 @@ class Governor:
         signer: Signer,
         settings: Settings,
         policy: Policy,
-        clock: Callable[[], float] = time.monotonic,
+        clock: Callable[[], float],
     ) -> None:
         self._link, self._memory, self._signer, self._clock = link, memory, signer, clock
         self._audit, self._config, self._book = memory.audit, settings.config, memory.book

@@ -1,7 +1,6 @@
 """The loop: notice, diagnose, mitigate, measure, attribute, remember."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
@@ -35,7 +34,7 @@ class Healer:
         governor: Governor,
         memory: Memory,
         config: Config,
-        clock: Callable[[], float] = time.monotonic,
+        clock: Callable[[], float],
     ) -> None:
         self.prescriber = Prescriber(link, governor, memory, config)
         self._link, self._governor, self._memory = link, governor, memory

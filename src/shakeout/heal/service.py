@@ -43,8 +43,9 @@ async def running_healer(
         stack.callback(memory.audit.close)
         session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_LINK_SECONDS))
         link = Link(folder, await stack.enter_async_context(session))
-        governor = Governor(link, memory, signer, settings, policy)
-        loop = Loop(link, governor, Healer(link, governor, memory, config), memory, signer, config)
+        governor = Governor(link, memory, signer, settings, policy, time.monotonic)
+        healer = Healer(link, governor, memory, config, time.monotonic)
+        loop = Loop(link, governor, healer, memory, signer, config)
         control = listening(Control(loop, folder).handle, LOOPBACK, control_port)
         loop.control_url = await stack.enter_async_context(control)
         book = memory.book

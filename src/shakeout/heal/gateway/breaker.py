@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +13,7 @@ from shakeout.heal.traffic import IMPATIENT_SECONDS
 class CircuitBreaker:
     """One success closes it, so that it turns away as few as it can who would have been served."""
 
-    def __init__(self, params: dict[str, Any], clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, params: dict[str, Any], clock: Callable[[], float]) -> None:
         self._clock = clock
         self._in_a_row = 0
         self._let_in_at = self._last_good = -math.inf

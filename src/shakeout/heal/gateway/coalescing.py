@@ -74,7 +74,7 @@ def _signs_of_user(request: web.BaseRequest) -> set[Hashable]:
 @dataclass
 class _Flight:
     leader: web.BaseRequest
-    began: float = field(default_factory=time.monotonic)
+    began: float
     landed: asyncio.Event = field(default_factory=asyncio.Event)
     reply: Reply | None = None
 
@@ -111,7 +111,7 @@ class Coalescer:
         pass
 
     async def _lead(self, keys: list[Hashable], onward: Onward, exchange: Exchange) -> Reply:
-        flight = _Flight(exchange.request)
+        flight = _Flight(exchange.request, time.monotonic())
         for key in keys:
             self._flights.setdefault(key, flight)
         try:

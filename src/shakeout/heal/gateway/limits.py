@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +16,7 @@ _REMEMBERED, _ENOUGH_GAVE_UP = 50, 5
 
 
 class TokenBucket:
-    def __init__(self, params: dict[str, Any], clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, params: dict[str, Any], clock: Callable[[], float]) -> None:
         self._clock, self._filled_at = clock, clock()
         self._capacity, self._refill = params["capacity"], params["refill"]
         self._tokens: float = self._capacity
@@ -54,7 +53,7 @@ class ConcurrencyLimit:
     follows the clients' patience.
     """
 
-    def __init__(self, params: dict[str, Any], clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, params: dict[str, Any], clock: Callable[[], float]) -> None:
         self._clock = clock
         self._inside = 0
         self._waiting: OrderedDict[asyncio.Future[bool], float] = OrderedDict()

@@ -141,11 +141,11 @@ class Patches:
 
     async def _build(self, change: Change) -> Middleware:
         if change.action == BUCKET:
-            return TokenBucket(change.params)
+            return TokenBucket(change.params, time.monotonic)
         if change.action == LIMIT:
-            return ConcurrencyLimit(change.params)
+            return ConcurrencyLimit(change.params, time.monotonic)
         if change.action == BREAKER:
-            return CircuitBreaker(change.params)
+            return CircuitBreaker(change.params, time.monotonic)
         if change.action == COALESCE:
             return Coalescer()
         sandbox = Sandbox(change.code or "")
