@@ -25,7 +25,7 @@ from targets import judge
 
 from shakeout.heal.client import call
 
-CALM_SECONDS, TROUBLE_SECONDS, BURST_SECONDS = 6, 40, 1
+CALM_SECONDS, TROUBLE_SECONDS, BURST_SECONDS = 6, 60, 1
 SIDE_BY_SIDE = 5
 ARMS, ROUTES = ("direct", "heal", "haproxy"), ("seats", "price")
 HAPROXY = """
@@ -165,8 +165,12 @@ class Scenario:
     def diagnoses(self) -> list[str]:
         return [each["diagnosis"] for each in self.status["incidents"]]
 
+    @property
+    def steps(self) -> list[dict]:
+        """Every patch that was mounted, with those that were rolled back."""
+        return [step for each in self.status["incidents"] for step in each["steps"]]
+
     def show(self) -> None:
-        steps = [step for each in self.status["incidents"] for step in each["steps"]]
         print(f"{self.trouble.name}: pool {self.spec['pool']}, {self.capacity:.0f} a second")
         for route in ROUTES:
             cells = (
@@ -175,7 +179,7 @@ class Scenario:
             )
             print(f"  /{route}  {'   '.join(cells)}")
         print(f"  incidents: {', '.join(self.diagnoses) or 'none'}", flush=True)
-        for step in steps:
+        for step in self.steps:
             print(f"  {step['change']}: {step['state']} {step['why'] or ''}", flush=True)
 
 
@@ -218,7 +222,7 @@ def main() -> int:
     losses = [s.served("direct", route) - s.served("heal", route) for s in all_ for route in ROUTES]
     delays = [s.median_ms("heal", "price") - s.median_ms("direct", "price") for s in hot]
     shares = [100 * s.served("heal", "seats") / s.served("haproxy", "seats") for s in hot]
-    patches = sum(len(each.status["patches"]) for each in all_ if each.trouble.burst)
+    patches = sum(len(each.steps) for each in all_ if each.trouble.burst)
     wrong = sum(s.diagnoses != [s.trouble.diagnosis] for s in all_ if s.trouble.diagnosis)
     return judge(
         ("most that a route loses against no gateway, points", max(losses), "<=", 2),

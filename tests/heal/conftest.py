@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import aiohttp
 import pytest
 import uvloop
+from outages import on_a_simulated_clock
 
 from shakeout.heal.audit import verified_entries
 from shakeout.heal.gateway.patches import sign_patch
@@ -65,6 +66,11 @@ def rig(tmp_path):
     return Rig(tmp_path / "state")
 
 
+@pytest.fixture
+def simulated_clock():
+    """An async test that asks for this waits for nothing, however long it sleeps."""
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
     if not inspect.iscoroutinefunction(test := pyfuncitem.obj):
@@ -75,5 +81,5 @@ def pytest_pyfunc_call(pyfuncitem):
         async with given["rig"].stack if "rig" in given else AsyncExitStack():
             await asyncio.wait_for(test(**given), 180)
 
-    uvloop.run(bounded())
+    (on_a_simulated_clock if "simulated_clock" in given else uvloop.run)(bounded())
     return True

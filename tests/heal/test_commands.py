@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shlex
 import shutil
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import time
 import urllib.request
+from contextlib import ExitStack, suppress
 
 import pytest
 import redis
@@ -14,10 +16,11 @@ from servers import free_port, wait_for_port
 from support import ROOT, SHAKEOUT, blocks, environment, shakeout
 from typer.testing import CliRunner
 
+from shakeout.base.errors import InputError
 from shakeout.cli.main import app
 from shakeout.heal.client import call
 from shakeout.heal.gates.approvals import make_token
-from shakeout.heal.signing import read_signer
+from shakeout.heal.signing import LocalSigner, read_signer
 from shakeout.report.heal_page import drill_page
 
 PAGE = (ROOT / "docs/heal.md").read_text()
@@ -53,6 +56,53 @@ def test_the_drill(tmp_path, request, stores):
         log.write_text("".join(log.read_text().splitlines(keepends=True)[:-1]))
         cut = shakeout("heal", "audit", "--verify", "--state", tmp_path)
         assert (cut.code, "cut short" in cut.stdout) == (1, True)
+
+
+def test_either_process_may_be_killed(tmp_path):
+    service, port, state = free_port(), free_port(), tmp_path / ".shakeout/heal"
+    for name in ("first", "second"):
+        LocalSigner().save(tmp_path / f"{name}.key")
+    (tmp_path / "heal.yaml").write_text("approvers: {first: first.pub, second: second.pub}")
+    serve = [*SHAKEOUT, "heal", "serve", f"--upstream=http://127.0.0.1:{service}", "--act"]
+    serve += [f"--port={port}", "--control-port=0", "--config=heal.yaml"]
+
+    def start(*command):
+        process = subprocess.Popen(command, cwd=tmp_path, env=environment())
+        stack.callback(stack.enter_context(process).terminate)
+        return process
+
+    def status_of_a_new_healer(old=None):
+        while gateway.poll() is None:
+            with suppress(InputError):
+                if (now := call(state, "/status"))["processes"]["healer"] != old:
+                    return now
+            time.sleep(0.05)
+        raise AssertionError("the gateway ended")
+
+    with ExitStack() as stack:
+        start(sys.executable, ROOT / "examples/heal/service.py", str(service))
+        gateway = start(*serve)
+        change = {"action": "coalesce", "params": {}}
+        gateway_id = status_of_a_new_healer()["id"]
+        call(state, "/proposals", {"change": change})
+        change["exception"] = "a test"
+        token = make_token(read_signer(tmp_path / "first.key"), "propose", change, gateway_id)
+        call(state, "/proposals", {"change": change, "token": token})
+        call(state, "/acting", {"acting": False})
+        now = before = call(state, "/status")
+        assert (len(before["patches"]), before["requests"][-1]["state"]) == (1, "PENDING")
+        wait_for_port(service)
+        for victim in ("healer", "gateway"):
+            os.kill(now["processes"][victim], signal.SIGKILL)
+            if victim == "gateway":
+                gateway.wait()
+                gateway = start(*serve)
+                wait_for_port(port)
+            with urllib.request.urlopen(f"http://127.0.0.1:{port}/") as got:
+                assert got.status == 200
+            now = status_of_a_new_healer(now["processes"]["healer"])
+            for kept in ("patches", "requests", "acting"):
+                assert now[kept] == before[kept], victim
 
 
 def test_the_manual(tmp_path, monkeypatch):

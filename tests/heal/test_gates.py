@@ -2,6 +2,7 @@ import base64
 import json
 import shutil
 import subprocess
+import time
 
 import pytest
 from support import ROOT, require
@@ -37,6 +38,13 @@ def payload(text):
 )
 def test_instructions_in_an_alert_are_set_aside(text):
     assert screen(payload(text)) == [f"alertname=HighErrorRate {SET_ASIDE}"]
+
+
+def test_one_alerts_text_is_set_aside_and_its_group_is_kept():
+    group = alert("pool timeout in db.exec(query)")
+    group["alerts"] += alert("5xx above 5%")["alerts"]
+    aside, kept = screen(json.dumps(group).encode())
+    assert (aside, "5xx above 5%" in kept) == (f"alertname=HighErrorRate {SET_ASIDE}", True)
 
 
 def test_an_honest_alert_passes_redacted():
@@ -136,6 +144,17 @@ def test_opa_reads_the_policy_alike():
     given = json.dumps([policy_input(change) for change, _ in VERDICTS])
     done = subprocess.run(command, input=given, capture_output=True, text=True, check=True)
     assert json.loads(done.stdout) == [codes for _, codes in VERDICTS]
+
+
+def test_a_rule_about_the_time_is_asked_again(tmp_path):
+    path = tmp_path / "policy.rego"
+    rule = 'deny contains sprintf("%v", [time.now_ns()]) if true'
+    path.write_text(f"package shakeout.heal\n{rule}\n")
+    policy = Policy(path)
+    (first,) = policy.violations(Change("coalesce"))
+    time.sleep(0.002)
+    (second,) = policy.violations(Change("coalesce"))
+    assert int(first.reason) < int(second.reason)
 
 
 def test_an_edited_policy_rules_and_a_broken_one_is_explained(tmp_path):

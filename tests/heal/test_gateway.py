@@ -81,6 +81,19 @@ async def test_a_header_loses_no_letter(rig, encoding):
     writer.close()
 
 
+@pytest.mark.parametrize("rest", [b"Content-Length: 2\r\n\r\nhi", b"\r\nhi"])
+async def test_a_reply_with_no_type_is_given_none(rig, rest):
+    async def service(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\n" + rest)
+        writer.close()
+
+    server = await rig.stack.enter_async_context(await asyncio.start_server(service, "127.0.0.1"))
+    await rig.start(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+    got = await rig.get()
+    assert (got.body, got.headers.get("Content-Type")) == (b"hi", None)
+
+
 async def test_head_keeps_its_length(rig):
     await rig.start(fine)
     async with rig.http.head(rig.url) as got:
@@ -296,7 +309,7 @@ def test_the_token_bucket():
     assert admitted() == 100
 
 
-async def test_a_patch_is_checked_at_mounting_used_once_and_expires(rig):
+async def test_a_patch_is_checked_at_mounting_used_once_and_expires(rig, simulated_clock):
     loop = await rig.start(fine)
     sealed = sign_patch(loop.signer, limit(1), 600)
     sealed["body"]["change"]["params"]["limit"] = 2
@@ -306,8 +319,10 @@ async def test_a_patch_is_checked_at_mounting_used_once_and_expires(rig):
     patch = await rig.mount(limit(1))
     with pytest.raises(Refused, match="SPENT_PATCH"):
         await loop.governor.mount(patch.sealed)
-    await rig.mount(COALESCE, seconds=1.5)
-    await rig.until(lambda: "coalesce" not in rig.active)
+    await rig.mount(COALESCE, seconds=30)
+    assert "coalesce" in rig.active
+    await asyncio.sleep(31)
+    assert "coalesce" not in rig.active
     await loop.governor.refresh()
     assert "it expired" in rig.logged("patch.removed")[0]
 

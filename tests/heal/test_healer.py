@@ -130,8 +130,9 @@ async def test_failures_that_take_longer_than_the_window_open_an_incident(rig):
     assert await time_out(2000)
 
 
-async def test_a_patch_that_was_rolled_back_is_not_remembered_as_a_help(rig):
-    loop = await rig.start(fine, watch={"enabled": False, "windowSeconds": 600})
+async def test_a_patch_that_was_rolled_back_is_not_remembered_as_a_help(rig, tmp_path):
+    notify = {"command": f"cat >> '{tmp_path / 'heard'}'"}
+    loop = await rig.start(fine, watch={"enabled": False, "windowSeconds": 600}, notify=notify)
     loop.governor.set_acting(True)
     record_an_outage(loop)
     await loop.healer.alert(ALERT)
@@ -147,6 +148,9 @@ async def test_a_patch_that_was_rolled_back_is_not_remembered_as_a_help(rig):
     assert {each.change.action for each in loop.governor.approvals.pending} == {"add-lesson"}
     record_an_outage(loop)
     assert "rolled back in this incident" in (await loop.healer.alert(ALERT))["outcome"]
+    await rig.until(lambda: not loop.memory.book.notices)
+    heard = {json.loads(line)["kind"] for line in (tmp_path / "heard").read_text().splitlines()}
+    assert heard == {"incident.opened", "rollback", "approval"}
 
 
 async def test_patches_requests_and_the_switch_outlive_a_restart_and_someone_is_told(rig, tmp_path):
@@ -242,6 +246,14 @@ async def test_a_graph_that_fails_to_build_is_undone(rig, monkeypatch):
     with pytest.raises(Refused, match="UNDONE"):
         await approve(rig, await loop.governor.submit(GROW, "healer"))
     assert (loop.memory.planner, rig.logged("agent.added")) == (planner, [])
+
+
+async def test_the_specialist_changes_the_plan_with_no_model(rig):
+    loop = await rig.start(fine, watch={"enabled": False, "windowSeconds": 600})
+    record_an_outage(loop)
+    assert "queue=500 " in (await loop.healer.alert(ALERT))["outcome"]
+    await approve(rig, await loop.governor.submit(GROW, "healer"))
+    assert "queue=100 " in (await loop.healer.alert(ALERT))["outcome"]
 
 
 async def test_rules_generate_only_for_a_gap(rig):

@@ -4,20 +4,22 @@ import random
 import pytest
 
 from shakeout.heal.changes import Change, Refused
-from shakeout.heal.diagnosis import diagnose
+from shakeout.heal.diagnosis import Symptoms, diagnose
 from shakeout.heal.drill.simulated import stampedes
+from shakeout.heal.evidence import Evidence
 from shakeout.heal.gates.policy import Policy
 from shakeout.heal.gateway.limits import TokenBucket
+from shakeout.heal.incidents import Incident
 from shakeout.heal.learning.credit import attribute, replayed_shares, shapley
-from shakeout.heal.learning.lessons import Lessons, by_meaning, by_words
+from shakeout.heal.learning.lessons import Lessons, by_meaning, by_words, lessons_from
 from shakeout.heal.learning.replay import ServiceModel, replay
 from shakeout.heal.learning.search import fit_model, search
 from shakeout.heal.learning.topology import Topology
 from shakeout.heal.learning.trace import Trace
 from shakeout.heal.measures import Measure, regression
-from shakeout.heal.probation import Trial
+from shakeout.heal.probation import ROLLED_BACK, Trial
 from shakeout.heal.settings import Config, Service
-from shakeout.heal.traffic import Arrival, Figures, settled
+from shakeout.heal.traffic import Arrival, Figures, Recorder, settled
 
 SHOP = ServiceModel(2, query=0.1, timeout=0.5)
 SALE = stampedes(1, 60, 50, 15, 0.01)
@@ -152,6 +154,16 @@ def test_a_lesson_binds_only_its_action_in_a_like_situation(similarity):
         lessons.check(Change("restart-pool"), unlike)
 
 
+def test_a_rollback_teaches_a_lesson_that_matches_symptoms_and_not_words():
+    trial = Trial(0, {"/": serving(50)}, [], None, situation="overload", changes=[LIMIT])
+    trial.symptoms, trial.state = Symptoms(0.5, 0, 0.5, 4), ROLLED_BACK
+    lessons, (proposed,) = Lessons(), lessons_from(trial)
+    lessons.add(proposed.params)
+    with pytest.raises(Refused, match="FORBIDDEN_BY_LESSON"):
+        lessons.check(LIMIT, "other words", Symptoms(0.6, 0, 0.7, 3))
+    lessons.check(LIMIT, "overload", Symptoms(0, 1, 4, 1))
+
+
 def test_the_graph_stays_acyclic_and_a_repeat_adds_nothing():
     grown = Topology().joined_by("traffic-shaper", "supervisor")
     assert grown.joined_by("traffic-shaper", "supervisor") == grown
@@ -204,3 +216,26 @@ def test_a_crowd_is_overload_in_whatever_order_it_reaches_the_pool(seed, delay):
 
     assert diagnosis(lambda turn: 0.1 * (turn // 2 + 1)) == "overload"
     assert diagnosis(lambda turn: 0.1) != "overload"
+
+
+@pytest.mark.parametrize(("seconds", "baseline"), [(0.6, 0.6), (0.15, 0.1)])
+def test_a_patch_is_not_blamed_for_what_a_neighbour_suffered_before_it(seconds, baseline):
+    traffic = Recorder()
+    for n in range(100):
+        at, troubled = n / 10, n >= 80
+        traffic.end(Arrival(at, None, 0, 500 if troubled else 200, 0.1, route="/hot", inside=1))
+        traffic.end(
+            Arrival(at, None, 0, 200, seconds if troubled else 0.1, route="/calm", inside=1)
+        )
+    evidence = Evidence(traffic, Config())
+    assert evidence.before(10, evidence.findings(10))["/calm"].median_seconds == baseline
+
+
+def test_a_limit_that_was_rolled_back_is_barred_for_the_whole_incident():
+    incident = Incident("overload", "", "", Symptoms(1, 0, 1, 1), ["/a", "/b"], 0)
+    incident.rolled_back += [("concurrency-limit", "/a"), ("circuit-breaker", "/a")]
+    assert incident.has_tried("concurrency-limit", "/b")
+    assert [incident.has_tried("circuit-breaker", each) for each in incident.routes] == [
+        True,
+        False,
+    ]

@@ -55,7 +55,7 @@ def read_casebook(folder: Path, key: PublicKey, now: float) -> Casebook:
     book = _FORM.validate_python(body)
     # The monotonic clock may have been reset, and nobody was watching: probation starts afresh.
     for incident in book.incidents:
-        incident.seen_at = now
+        incident.seen_at = incident.diagnosed_at = now
     for trial in book.trials:
         trial.at, trial.measured_at = now, trial.measured_at and now
     return book

@@ -11,7 +11,15 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean, median
 
-from shakeout.heal.traffic import ABANDONED, PENDING, Arrival, Figures, settled
+from shakeout.heal.traffic import (
+    ABANDONED,
+    IMPATIENT_SECONDS,
+    PENDING,
+    Arrival,
+    Figures,
+    full_at,
+    settled,
+)
 
 OVERLOAD, DEPENDENCY, SLOW_DEPENDENCY = "overload", "dependency", "slow-dependency"
 DOWN, UNKNOWN = "down", "unknown"
@@ -64,6 +72,8 @@ class Finding:
     """The latency at low concurrency."""
     growing: bool
     """Requests have piled up for some seconds, and still do."""
+    calm_until: float | None
+    """When the trouble began. None unless the route was seen to be well just before."""
 
     @property
     def lost(self) -> list[Arrival]:
@@ -93,7 +103,8 @@ class Finding:
 def is_bad(arrival: Arrival, late_after: float) -> bool:
     if arrival.shed:
         return False
-    return arrival.failed or arrival.status == ABANDONED or arrival.seconds >= late_after
+    too_long = min(late_after, IMPATIENT_SECONDS) if arrival.status == ABANDONED else late_after
+    return arrival.failed or arrival.at_service >= too_long
 
 
 def diagnose(route: str, history: Sequence[Arrival], late_after: float) -> Finding | None:
@@ -114,7 +125,7 @@ def diagnose(route: str, history: Sequence[Arrival], late_after: float) -> Findi
     symptoms = Symptoms(
         round(failed / len(episode), 2),
         round((len(bad) - failed) / len(episode), 2),
-        round(median(each.seconds for each in bad), 3),
+        round(median(each.at_service for each in bad), 3),
         round(max(in_turn) / min(in_turn) if in_turn else _slowdown(fine, knee), 2),
     )
     if 2 * sum(each.unreachable for each in bad) > len(bad):
@@ -124,8 +135,9 @@ def diagnose(route: str, history: Sequence[Arrival], late_after: float) -> Findi
     else:
         diagnosis, reason = _explained(episode, bad, fine, knee, symptoms)
     is_burst = history[-1].at < onset.end
+    was_calm = first >= _CALM_REQUESTS and sum(marks[first - _CALM_REQUESTS : first]) <= 1
     lead_in = onset.at - _LEAD_IN_SECONDS
-    quiet = [each.seconds for each in fine if each.inside <= max(3, knee / 4)][-3:]
+    quiet = [each.at_service for each in fine if each.inside <= max(3, knee / 4)][-3:]
     return Finding(
         route,
         diagnosis,
@@ -135,7 +147,8 @@ def diagnose(route: str, history: Sequence[Arrival], late_after: float) -> Findi
         lead_in if is_burst else onset.at,
         is_burst,
         median(quiet) if quiet else min(in_turn, default=None),
-        _is_growing(history, onset.at),
+        _is_growing(history, onset.at, late_after),
+        onset.at if was_calm else None,
     )
 
 
@@ -145,12 +158,20 @@ def _explained(
     if seen.slowdown >= 1.5:
         grew = f"latency grew {seen.slowdown:.1f}-fold with concurrency"
         return OVERLOAD, f"{grew}, and trouble began at {knee:.0f} requests at once"
-    if crowd := _crowd_that_fails(episode, bad):
-        return OVERLOAD, f"requests go wrong at {crowd:.0f} at once, and are served below that"
-    share = seen.failed + seen.stalled
-    # The third to go wrong has the first two beside it.
-    usual = max((each.inside for each in fine), default=1) + 2
-    if share >= 0.5 and len(bad) >= 5 and knee <= usual:
+    crowds = sorted(each.inside for each in fine) or [1]
+    usual, share = crowds[len(crowds) * 9 // 10], seen.failed + seen.stalled
+    # Slow failures make a crowd of their own. Quick ones do not, so theirs is evidence: a full
+    # pool that refuses at once shows no latency, and its failures and successes alternate.
+    served = [each.at_service for each in (*fine, *episode) if each.ok and not each.hit]
+    if seen.failed > seen.stalled and served and seen.seconds < median(served):
+        during = [each for each in episode if each.at <= bad[-1].at and not each.hit]
+        if crowd := full_at([(each.inside, each.failed) for each in during], least=8):
+            return OVERLOAD, f"requests fail at {crowd} at once, and are served below that"
+        uncrowded = median(each.inside for each in bad) <= usual
+    else:  # the third to go wrong has the first two beside it
+        uncrowded = knee <= 1.25 * usual + 2
+    # Half of a few requests may fail by chance, and a diagnosis is not lightly changed.
+    if share >= 0.5 and len(bad) >= (5 if share > 0.9 else 12) and uncrowded:
         fails = seen.failed >= seen.stalled
         what = f"{share:.0%} {'fail' if fails else 'stall'}"
         return (
@@ -178,8 +199,8 @@ def _onset(sent: list[Arrival], marks: list[bool]) -> int:
 
 
 def _slowdown(fine: list[Arrival], knee: float) -> float:
-    crowded = [each.seconds for each in fine if each.inside > 0.6 * knee][-10:]
-    quiet = [each.seconds for each in fine if each.inside <= 0.5 * knee]
+    crowded = [each.at_service for each in fine if each.inside > 0.6 * knee][-10:]
+    quiet = [each.at_service for each in fine if each.inside <= 0.5 * knee]
     if knee < 4 or len(crowded) < 2 or not quiet or fmean(crowded) - fmean(quiet) < 0.02:
         return 1.0
     return fmean(crowded) / max(fmean(quiet), 0.001)
@@ -192,29 +213,20 @@ def _served_in_turn(sent: list[Arrival], onset: Arrival) -> list[float]:
     to fail. The queue still shows: successes go on coming, ever later, until the rest time out.
     """
     crowd = [each for each in sent if each.at < onset.end and each.end > onset.at]
-    served = [each for each in crowd if each.ok and not each.hit and each.seconds > 0]
+    served = [each for each in crowd if each.ok and not each.hit and each.at_service > 0]
     if len(crowd) < _LEAST_CROWD or len(served) < 3 or onset.ok:
         return []
     sudden, whole = crowd[-1].at - crowd[0].at, sent[-1].at - sent[0].at
     if len(crowd) * (whole - sudden) < _TIMES_AS_DENSE * (len(sent) - len(crowd)) * sudden:
         return []
-    times = [each.seconds for each in served]
+    times = [each.at_service for each in served]
     room = onset.end - min(each.end for each in served)
     return times if max(times) - min(times) >= max(room / 2, 0.02) else []
 
 
-def _crowd_that_fails(episode: list[Arrival], bad: list[Arrival]) -> float | None:
-    """A full pool that refuses at once shows no latency. Its failures and successes alternate."""
-    crowd = median(each.inside for each in bad)
-    during = [each for each in episode if each.at <= bad[-1].at and not each.hit]
-    below = [each.ok for each in during if each.inside < crowd]
-    above = [each.ok for each in during if each.inside >= crowd]
-    if min(sum(below), len(above)) < 8:
-        return None
-    return crowd if fmean(below) - fmean(above) >= 0.7 else None
-
-
-def _is_growing(history: Sequence[Arrival], onset: float) -> bool:
+def _is_growing(history: Sequence[Arrival], onset: float, late_after: float) -> bool:
+    if not any(each.status == PENDING and each.at_service >= late_after for each in history):
+        return False
     now = max(each.end for each in history)
     arrived = sum(each.at > now - 1 for each in history)
     left = sum(each.status != PENDING and each.end > now - 1 for each in history)

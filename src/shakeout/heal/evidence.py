@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from shakeout.heal.diagnosis import DOWN, UNKNOWN, Finding, diagnose, is_bad
-from shakeout.heal.measures import Measure, measure
+from shakeout.heal.measures import Measure, is_suffering, measure
 from shakeout.heal.settings import Config
 from shakeout.heal.traffic import Arrival, Figures, Recorder, settled
 
@@ -72,11 +72,17 @@ class Evidence:
         }
 
     def before(self, now: float, findings: Iterable[Finding]) -> dict[str, Measure]:
-        """A route in trouble is measured from when that began, so the calm does not flatter it."""
+        """A route in trouble is measured from when that began, so the calm does not flatter it.
+        So is one that has begun to suffer with it, or the patch would be blamed for that."""
         troubled = {each.route: each for each in findings}
         window = now - self._watch.window_seconds
         starts = {route: each.since for route, each in troubled.items()}
         measures = self.measures(min([window, *starts.values()]), starts, window)
+        if starts:
+            began = min(starts.values())
+            for route, lately in self.measures(began, {}, began).items():
+                if route not in starts and is_suffering(measures.get(route), lately):
+                    measures[route] = lately
         for route, each in troubled.items():
             if each.is_burst and route in measures:
                 measures[route] = replace(measures[route], seconds=0)

@@ -123,6 +123,7 @@ class Healer:
             answer.setdefault("incident", incident.id)
             if news:
                 self._audit.record(f"incident.{news}", str(incident), **incident.to_json())
+            found = incident.explain(found)
             remedy, why_not = remedy_for(found)
             if remedy is None:
                 outcomes.append(f"no action: {why_not}")

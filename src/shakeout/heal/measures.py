@@ -84,6 +84,14 @@ def _worse(before: Measure | None, after: Measure, troubled: bool) -> str | None
     return None
 
 
+def is_suffering(usual: Measure | None, lately: Measure) -> bool:
+    """From the few requests of a second or two, so it asks for less proof than a rollback."""
+    if usual is None or lately.requests < _LEAST_REQUESTS:
+        return False
+    slower = (lately.median_seconds or 0) > 1.5 * (usual.median_seconds or 0) + _SLOWER_SECONDS
+    return slower or lately.share < usual.share - 0.2
+
+
 def _share_fell(before: Measure, after: Measure) -> bool:
     pooled = (before.served + after.served + 1) / (before.requests + after.requests + 2)
     noise = math.sqrt(pooled * (1 - pooled) * (1 / before.requests + 1 / after.requests))

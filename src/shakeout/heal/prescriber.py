@@ -51,7 +51,9 @@ class Prescriber:
         self, finding: Finding, incident: Incident, alerts: Sequence[str]
     ) -> tuple[Trace, Briefing]:
         """Runs in a thread."""
-        config, trace = self._config, Trace(finding.arrivals)
+        config = self._config
+        fresh = finding.arrivals[-1].at - config.watch.window_seconds
+        trace = Trace([each for each in finding.arrivals if each.at >= fresh])
         active = (each.change for each in self._link.active)
         mounted = tuple(each for each in active if each.route in (finding.route, None))
         lessons = self._memory.lessons.like(finding.situation, finding.symptoms)

@@ -8,7 +8,7 @@ from shakeout.heal.evidence import Evidence
 from shakeout.heal.measures import Measure, did_not_help, gain, regression
 from shakeout.heal.settings import Config
 from shakeout.heal.signing import Json
-from shakeout.heal.traffic import Figures
+from shakeout.heal.traffic import ABANDONED, Figures
 
 ON_PROBATION, KEPT, ROLLED_BACK, ENDED = "on probation", "kept", "rolled back", "ended"
 _LEAST_BLAME = -0.01
@@ -106,7 +106,9 @@ def judge(trial: Trial, evidence: Evidence, config: Config, since: float, now: f
 
 
 def _settling(trial: Trial, evidence: Evidence) -> float:
-    """Twice what the requests under way still took: the service works on for those who left."""
+    """What the requests under way still took. Twice that for those who left, since the service
+    works on for them."""
     routes = evidence.by_route(trial.at)
-    ends = (a.end for route in trial.troubled for a in routes.get(route, ()) if a.at < trial.at)
-    return min(2 * (max(ends, default=trial.at) - trial.at), _LONGEST_SETTLING)
+    earlier = (a for route in trial.troubled for a in routes.get(route, ()) if a.at < trial.at)
+    waits = ((a.end - trial.at) * (2 if a.status == ABANDONED else 1) for a in earlier)
+    return min(max(waits, default=0), _LONGEST_SETTLING)

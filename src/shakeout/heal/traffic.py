@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from operator import attrgetter
+from statistics import fmean, median_low
 
 from shakeout.heal.signing import Json
 
@@ -38,6 +39,13 @@ class Arrival:
     shed: bool = False
     """A patch turned it away."""
     unreachable: bool = False
+    queued: float = 0.0
+    """How many of its `seconds` a patch held it for, before it was sent."""
+
+    @property
+    def at_service(self) -> float:
+        """What a diagnosis goes by: the gateway's own queue is not the service's slowness."""
+        return self.seconds - self.queued
 
     @property
     def end(self) -> float:
@@ -71,7 +79,7 @@ class Recorder:
 
     def recent(self, since: float) -> list[Arrival]:
         """All that were under way at `since` or later, in order of arrival."""
-        lately = [*takewhile(lambda each: each.end >= since, reversed(self.ended))]
+        lately = [*takewhile(lambda each: each.at + each.seconds >= since, reversed(self.ended))]
         return sorted([*reversed(lately), *self.pending], key=attrgetter("at"))
 
     def export(self, cursor: int, now: float) -> Json:
@@ -96,6 +104,19 @@ def settled(arrivals: Iterable[Arrival], late_after: float) -> list[Arrival]:
     """Up to the first that may yet be on time: refusals come first, and would bias the rest."""
     known = takewhile(lambda each: each.status != PENDING or each.seconds >= late_after, arrivals)
     return [a for a in known if a.status != ABANDONED or a.seconds >= IMPATIENT_SECONDS]
+
+
+def full_at(outcomes: Sequence[tuple[int, bool]], least: int) -> int | None:
+    """The concurrency at which requests fail, if they are served below it.
+
+    Each outcome is a concurrency and whether the request failed. Each side needs `least` of them.
+    """
+    crowd = median_low([inside for inside, failed in outcomes if failed] or [0])
+    below = [failed for inside, failed in outcomes if inside < crowd]
+    above = [failed for inside, failed in outcomes if inside >= crowd]
+    if min(below.count(False), len(above)) < least:
+        return None
+    return crowd if fmean(above) - fmean(below) >= 0.7 else None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ and its own queue short.
 
 import math
 
+from shakeout.heal.traffic import full_at
+
 _TOLERANCE = 1.5
 _LEAST_SAMPLES = 16
 _ROUNDS_BETWEEN_PROBES = 50
@@ -25,34 +27,42 @@ class Gradient:
         self._probing = False
         self._last_failures: int | None = None
         self._times: list[float] = []
-        self._failures, self._was_full = 0, False
+        self._outcomes: list[tuple[int, bool]] = []
+        self._was_full = False
 
     @property
     def limit(self) -> int:
         return math.ceil(self._limit / 2 if self._probing else self._limit)
 
-    def record(self, round_: int, seconds: float, *, failed: bool, full: bool) -> None:
+    def record(self, round_: int, seconds: float, inside: int, *, failed: bool, full: bool) -> None:
+        """`inside` is how many were at the service when this one was let in."""
         if round_ != self.round:
             return
         self._was_full |= full
-        if failed:
-            self._failures += 1
-        else:
+        self._outcomes.append((inside, failed))
+        if not failed:
             self._times.append(seconds)
-        samples = len(self._times) + self._failures
+        samples = len(self._outcomes)
         if samples >= max(_LEAST_SAMPLES, 2 * self.limit):
-            self._adjust(self._failures / samples)
+            self._adjust(1 - len(self._times) / samples)
             self.round += 1
-            self._times, self._failures, self._was_full = [], 0, False
+            self._times, self._outcomes, self._was_full = [], [], False
             # The unloaded latency can only be seen now and then, by letting fewer in.
             self._probing = self.round % _ROUNDS_BETWEEN_PROBES == 0
 
     def _adjust(self, failing: float) -> None:
         limit = self._limit
         if failing > _TOLERATED_FAILURES:
-            # Failures may have nothing to do with load, so they only undo growth.
-            self._last_failures = self.round
-            limit = max(min(limit, self._start), min(limit - 1, limit * 0.75))
+            # A pool that refuses at once shows its size. Other failures may have nothing to do
+            # with load, so they only undo growth.
+            crowd = full_at(self._outcomes, least=3)
+            # A crowd above the limit was let in before the limit was mounted.
+            if self._was_full and crowd and crowd <= self.limit:
+                limit = self._start = max(crowd - 1, self.limit // 2)
+            else:
+                limit = max(min(limit, self._start), min(limit - 1, limit * 0.75))
+            if limit < self._limit:
+                self._last_failures = self.round
         if self._times:
             self.latency = latency = max(sum(self._times) / len(self._times), 1e-6)
             # If halving the limit has not cured the latency, the service itself has slowed down.
@@ -62,7 +72,7 @@ class Gradient:
             gradient = max(0.5, _TOLERANCE * self._unloaded / latency)
             if gradient < 1:
                 limit *= math.sqrt(gradient)
-            elif self._was_full and not self._probing:
+            elif self._was_full and not self._probing and failing <= _TOLERATED_FAILURES:
                 limit = self._grown(limit, gradient)
         self._limit = min(max(limit, 1), self._most)
         self._probed_at = max(self._probed_at, self._limit)

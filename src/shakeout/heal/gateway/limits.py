@@ -132,8 +132,9 @@ class ConcurrencyLimit:
         try:
             reply = await onward(exchange)
             if gradient:
+                seconds, inside = self._clock() - began, exchange.arrival.inside
                 failed, full = reply.status >= 500, self._inside >= self.limit
-                gradient.record(round_, self._clock() - began, failed=failed, full=full)
+                gradient.record(round_, seconds, inside, failed=failed, full=full)
             return reply
         finally:
             self._leave()

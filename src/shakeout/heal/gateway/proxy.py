@@ -71,7 +71,7 @@ class Upstream:
         body = await _body_of(request) if request.body_exists else None
         is_read = body is None and request.method in ("GET", "HEAD")
         self._inside[arrival.route] += 1
-        arrival.inside = self._inside[arrival.route]
+        arrival.inside, arrival.queued = self._inside[arrival.route], started - arrival.at
         try:
             response = await self._session.request(
                 request.method,
