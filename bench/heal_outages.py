@@ -7,6 +7,7 @@ All of them mostly sleep, so several troubles run side by side.
 
 import asyncio
 import json
+import math
 import os
 import random
 import statistics
@@ -26,7 +27,7 @@ from targets import judge
 from shakeout.heal.client import call
 
 CALM_SECONDS, TROUBLE_SECONDS, BURST_SECONDS = 6, 60, 1
-SIDE_BY_SIDE = 5
+SIDE_BY_SIDE = 3
 ARMS, ROUTES = ("direct", "heal", "haproxy"), ("seats", "price")
 HAPROXY = """
 global
@@ -206,8 +207,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         chosen = [each for each in TROUBLES if not names or each.name in names]
         all_ = [Scenario(each, seed, Path(folder)) for each in chosen]
-        for first in range(0, len(all_), SIDE_BY_SIDE):
-            batch = all_[first : first + SIDE_BY_SIDE]
+        batches = math.ceil(len(all_) / SIDE_BY_SIDE)
+        for first in range(batches):
+            batch = all_[first::batches]  # which keeps the overloads apart
             with ExitStack() as stack:
                 for command in (command for each in batch for command in each.commands()):
                     process = stack.enter_context(

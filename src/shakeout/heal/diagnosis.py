@@ -131,7 +131,7 @@ def diagnose(route: str, history: Sequence[Arrival], late_after: float) -> Findi
     if 2 * sum(each.unreachable for each in bad) > len(bad):
         diagnosis, reason = DOWN, "the service refuses or drops connections"
     elif in_turn:
-        diagnosis, reason = OVERLOAD, "a crowd came at once, and was served in turn until too late"
+        diagnosis, reason = OVERLOAD, "requests queued, and were served ever later until too late"
     else:
         diagnosis, reason = _explained(episode, bad, fine, knee, symptoms)
     is_burst = history[-1].at < onset.end
