@@ -272,7 +272,9 @@ def test_both_stores_serve_a_role_that_may_create_nothing_and_whose_idle_session
         Journal(owner).in_doubt()
         Runtime(owner).close()
         db.execute(f"grant all on all tables in schema public to {role}")
+        db.execute("update shakeout_goals_version set version_num = '0001'")  # it must migrate too
         with Runtime(app) as runtime:
+            assert db.execute("table shakeout_goals_version").fetchall() != [("0001",)]
             runtime.submit({"id": "g", "works": [{"id": "w", "command": "true"}]})
             end = "select pg_terminate_backend(pid, 5000) from pg_stat_activity where usename = %s"
             assert db.execute(end, [role]).fetchall()
