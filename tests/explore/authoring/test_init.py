@@ -200,6 +200,20 @@ def test_a_finding_replays_with_the_made_up_arguments_that_it_was_found_with(pro
         assert verdict(result)[0] == "passed"
 
 
+def test_a_finding_replays_with_the_opening_that_its_answer_was_given(project):
+    project.scenario(script=[{"say": {"cents": 1}}])
+    project.agent("""
+        TOOLS.clear()
+        agent = Agent()
+        agent.messages[0]["content"] = "Answer like this:\\nFinal Answer: your answer"
+        refund = json.loads(agent.ask()["content"].split("Final Answer:")[1])
+        try: shop("/refunds", refund)
+        except OSError: shop("/refunds", refund)
+    """)
+    finding = project.glance().json["findings"][0]
+    assert shakeout("run", finding["fixture"], cwd=project.folder).code == 1
+
+
 def test_the_script_is_taken_from_a_trace_and_what_it_lacks_is_made_up(project, path):
     project.agent(WITH_SCHEMAS + "Agent.call = lambda *_: {}\nAgent().run()")
     use = {"type": "tool_use", "id": "1", "name": "get_order", "input": {"note": "planted-secret"}}

@@ -33,6 +33,7 @@ from shakeout.explore.log.schedule import (
 )
 from shakeout.explore.log.stored import save_log
 from shakeout.explore.scenario.reading import Scenario, scenario_in
+from shakeout.explore.standin.prose import answer_opening
 
 if TYPE_CHECKING:  # a search saves findings, and has no use for the runner
     from shakeout.chaos.loader import ExperimentFile
@@ -42,7 +43,7 @@ ADAPTER = "agent"
 _ASKS_AGAIN = "askAgain"
 _SEES_FILES = "files"
 # A fault's place may hold a made-up argument, so a finding replays with those that it was found
-# with. A file that a search wrote without this mark had the plain ones.
+# with. A file that a search wrote without this mark had the plain ones, and plain answers.
 _INFORMED = {"madeUpArguments": "informed"}
 _FILLER = {"the", "reply", "that", "calls", "with", "of", "to", "at", "in", "call"}
 # A phase may be the clean runs, with a cold import in each.
@@ -88,7 +89,8 @@ class Archive:
             finding, layer, reference, self.seed, self._clean_has_files or _has_files(log)
         )
         steps = self.scenario.settings.script
-        if steps is None or any(call.args is None for step in steps for call in step.calls):
+        makes_up = steps is None or any(c.args is None for step in steps for c in step.calls)
+        if makes_up or any(answer_opening(each.turn.request) for each in log.model_calls):
             content["target"]["selector"] = dict(_INFORMED)
         paths = (folder / f"{name}.yaml" for name in _names(finding))
         path = next(each for each in paths if not each.exists() or _holds(each, content))
