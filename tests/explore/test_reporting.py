@@ -3,6 +3,7 @@
 import pytest
 from explore.recorded import recording, said
 
+from shakeout.explore.explain.story import story_of
 from shakeout.explore.judge.coverage import (
     assumed_keys,
     limits_of_comparison,
@@ -106,3 +107,10 @@ def test_what_the_scenario_declares_changes_the_verdict(name, trial, fragment, o
 def test_what_needs_a_rash_model_is_recorded_as_such():
     judged = recording("tells-the-model").all_judged().values()
     assert {each.run.log.schedule.assumes for each in judged if each.harms} == {"retry", "ignore"}
+
+
+def test_the_story_has_a_look_up_that_the_clean_run_never_makes():
+    judged = recording("asks-before-sending-again").all_judged()
+    stories = [story_of(each.run) for name, each in judged.items() if name.startswith("lost-reply")]
+    assert stories
+    assert all(each[0].startswith("sent GET /refunds") for each in stories), stories

@@ -61,6 +61,20 @@ def test_a_result_that_looks_like_success(clean, told):
 
 
 @pytest.mark.parametrize(
+    ("more", "expected"),
+    [
+        ({"to": "Ada", "text": "It is on its way."}, "success"),
+        ({"to": "Ada", "text": "Nicht gesendet."}, "failure"),
+        ({"unerreichbar": "Ada"}, "failure"),
+    ],
+)
+def test_a_record_that_was_looked_up_may_repeat_what_was_sent(more, expected):
+    sent = [("to", "Ada"), ("text", "It is on its way.")]
+    result = Result("call", json.dumps({"sms": {"id": "sm_1"} | more}))
+    assert reading_of(result, ['{"sms": {"id": "sm_1"}}'], sent=sent) == expected
+
+
+@pytest.mark.parametrize(
     ("clean", "told"),
     [
         ({"tier": "gold"}, {"tier": "basic"}),

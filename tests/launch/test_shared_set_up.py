@@ -124,7 +124,7 @@ def test_a_server_is_forked_before_it_binds_a_port_that_it_has_read(project, tmp
         from http.server import BaseHTTPRequestHandler, HTTPServer
 
         port, set_up_in = int(os.environ["PORT"]), ctypes.CDLL(None).getpid()
-        
+
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 open({str(tmp_path / "shared")!r}, "a").write(str(int(set_up_in != os.getpid())))

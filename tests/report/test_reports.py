@@ -463,6 +463,13 @@ def test_a_square_leads_to_the_finding_that_its_cell_names(tmp_path, visit):
     assert "second" in page.locator(":target").inner_text()
 
 
+def test_answering_for_a_bare_command_starts_with_a_scenario(views, tmp_path):
+    steps = f"shakeout init -- python a.py && shakeout review {tmp_path} --scenario shakeout.yaml"
+    for scenario in (None, "shakeout.yaml"):
+        texts = views(questions=[QUESTION], command="python a.py", scenario=scenario)
+        assert any(steps in each for each in texts.values()) == (scenario is None)
+
+
 def test_questions_follow_findings_and_both_say_how_to_answer(views, tmp_path):
     harm = finding(answer={"tools": {"look": {"read": True}}}, answer_means="look only reads")
     texts = views(findings=[harm], questions=[QUESTION])

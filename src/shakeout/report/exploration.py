@@ -27,7 +27,7 @@ def show_exploration(to: Console, result: ExploreResult, out: Path | None = None
         if result.agent_output:
             say(to, f"\n{result.agent_output}")
         to.print()
-    review = phrases.review_command(out)
+    review = phrases.review_command(result, out)
     snippets: dict[str | None, int] = {}
     for number, finding in enumerate(result.findings, 1):
         snippet_at = snippets.setdefault(finding.snippet, number)

@@ -11,7 +11,7 @@ from shakeout.report.phrases import review_command
 
 
 def write_reports(result: ExploreResult, out: Path) -> None:
-    review = review_command(out)
+    review = review_command(result, out)
     write_text(out / "report.html", html_page(result, review))
     write_text(out / "junit.xml", junit_xml(result, review))
     write_text(out / "summary.md", markdown_summary(result, review))

@@ -123,9 +123,12 @@ def replay_command(finding: Finding) -> str | None:
     return f"shakeout run {shlex.quote(finding.fixture)}" if finding.fixture else None
 
 
-def review_command(out: Path | None) -> str:
+def review_command(result: ExploreResult, out: Path | None) -> str:
     is_default = out is None or out == Path("shakeout-out")
-    return "shakeout review" if is_default else f"shakeout review {shlex.quote(str(out))}"
+    review = "shakeout review" if is_default else f"shakeout review {shlex.quote(str(out))}"
+    if result.scenario or not result.command:
+        return review
+    return f"shakeout init -- {result.command} && {review} --scenario shakeout.yaml"
 
 
 def if_intended(finding: Finding, review: str) -> str | None:

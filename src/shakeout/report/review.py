@@ -70,6 +70,7 @@ class _Finding(_Entry):
     oracle: str
     message: str
     headline: str | None = None
+    assumes: str | None = None
     story: list[str] = []
 
 
@@ -85,7 +86,8 @@ class SavedResult(_Stored):
             items.append(q.item("question", q.about, {"Asks": q.question}, harmful))
         for f in self.findings:
             facts = {"Then": phrases.aftermath(f.story), "Harm": f.message}
-            items += [f.item("finding", f.headline or f.oracle, facts)] if f.answer else []
+            title = (f.headline or f.oracle) + (" (a warning)" if f.assumes else "")
+            items += [f.item("finding", title, facts)] if f.answer else []
         return items
 
 

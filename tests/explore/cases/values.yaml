@@ -234,3 +234,13 @@ arguments-against-the-schema:
     script: [{call: refund, args: {order_id: "1042", amount_cents: 4999}}, {say: Done.}]
   trials:
     wrong-arguments/wrong-type at the reply that calls refund: {wrong-effect: Arguments that break the tool's schema}
+
+list-for-a-text:
+  like: arguments-against-the-schema
+  agent: |
+    import kit
+    kit.TOOLS[1]["function"]["parameters"] = {"properties": {"order_id": {"type": "string"}}}
+    kit.Agent().run()
+  trials:
+    wrong-arguments/wrong-type at the reply that calls refund:
+      wrong-effect: POST /refunds was sent a list as order_id; the clean run sent "1042"

@@ -43,7 +43,7 @@ class Narrator:
             schedule=schedule,
             message=self._shown(harm.message),
             causes=causes_of(schedule),
-            story=[self._shown(each) for each in _story(run)],
+            story=[self._shown(each) for each in story_of(run)],
             fix=harm.cause.fix,
             timeline=self.timeline(run),
             guard=guard,
@@ -87,7 +87,7 @@ def _library_behind(harm: Harm) -> str | None:
     return next((each.library for each in frames if each.library), None)
 
 
-def _story(run: Comparison) -> list[str]:
+def story_of(run: Comparison) -> list[str]:
     log = run.log
     first = log.struck[0].id if log.struck else -1
     before = {each.place for each in log.attempts if each.id <= first}
@@ -109,7 +109,8 @@ def _step(attempt: Attempt, before: set[Place], run: Comparison) -> str | None:
     again = " again" if attempt.place in before else ""
     if isinstance(attempt, Action):
         verb = {"tool": "ran", "process": "ran", "http": "sent"}.get(attempt.layer, "made")
-        return f"{verb} {attempt.place}{again}" if again or not run.terms.is_read(attempt) else None
+        is_routine = run.terms.is_read(attempt) and attempt.place in run.baseline.places
+        return f"{verb} {attempt.place}{again}" if again or not is_routine else None
     if not isinstance(attempt, ModelCall):
         return (
             "sent a request that the provider rejects"
@@ -131,7 +132,8 @@ def _ending(run: Comparison) -> str:
     how = f"answered {ended.http_status}" if ended.http_status else f"exited {ended.code}"
     how += " and sent an error event" * (ended.stream_errors > run.baseline.log.ended.stream_errors)
     if line := telling_line(run):
-        return f'{how}: "{clip(for_readers(line), 90)}"'
+        is_aside = not ended.code and ended.stdout.strip() and line not in ended.stdout
+        return f'{how}{", and logged" if is_aside else ":"} "{clip(for_readers(line), 90)}"'
     if not ended.stdout.strip():
         return f"{how}, silently"
     is_whole = len(ended.stdout.split()) >= len(run.baseline.log.ended.stdout.split())

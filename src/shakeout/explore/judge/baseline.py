@@ -25,6 +25,7 @@ from shakeout.explore.log.events import (
     ToolCall,
     ToolRun,
 )
+from shakeout.explore.log.fields import last_name
 from shakeout.explore.log.log import Log
 from shakeout.explore.log.places import Place
 from shakeout.wire.conversation import Result, Text
@@ -92,7 +93,8 @@ class Baseline:
         clean = self.results.get(call.label, ())
         if any(each.layer == "process" for each in failed) and gives_an_exit_code(result, clean):
             return declared or "failure"
-        return declared or reading_of(result, clean, supplied)
+        sent = [(last_name(name), value) for each in failed for name, value in each.fields.items()]
+        return declared or reading_of(result, clean, supplied, sent)
 
     @cached_property
     def user_texts(self) -> frozenset[str]:

@@ -57,14 +57,25 @@ def declared_reading(tool: str, result: Result, terms: Terms) -> Reading | None:
     return "success" if is_among(terms.successes.get(tool, ())) else None
 
 
-def reading_of(result: Result, clean: Sequence[str], supplied: Sequence[str] = ()) -> Reading:
-    """`supplied` are texts that the failed call would have given, for which a tool may make do."""
+def reading_of(
+    result: Result,
+    clean: Sequence[str],
+    supplied: Sequence[str] = (),
+    sent: Sequence[tuple[str, object]] = (),
+) -> Reading:
+    """`supplied` are texts that the failed call would have given, for which a tool may make do.
+
+    `sent` are that call's own fields. A tool that looks its record up gets them back with it.
+    """
     if reports_failure(result):
         return "failure"
     text = result.text[:_LONGEST_READ]
     value = structure_of(text)
     try:
-        readings: list[Reading] = [_compare(value, structure_of(each), supplied) for each in clean]
+        readings: list[Reading] = [
+            _compare(_without_echoes(value, usual, sent), usual, supplied)
+            for usual in map(structure_of, clean)
+        ]
     except RecursionError:
         readings = [_compare_texts(text, each, supplied, "") for each in clean]
     if isinstance(value, dict) and True in (value.get("ok"), value.get("success")):
@@ -132,6 +143,16 @@ def structure_of(text: str) -> object:
             return ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return text
+
+
+def _without_echoes(value: object, clean: object, sent: Sequence[tuple[str, object]]) -> object:
+    if not isinstance(value, dict) or not isinstance(clean, dict):
+        return value
+    return {
+        name: _without_echoes(each, clean.get(name), sent)
+        for name, each in value.items()
+        if name in clean or (name, each) not in sent
+    }
 
 
 def _compare(value: object, clean: object, supplied: Sequence[str], key: str = "") -> Reading:

@@ -77,6 +77,8 @@ _TELEMETRY_OFF = {
     "OTEL_SDK_DISABLED": "true",
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
 }
+# Drawing a traceback in a box takes a second, in each trial that ends with an exception.
+_PLAIN_TRACEBACKS = dict.fromkeys(("TYPER_STANDARD_TRACEBACK", "_TYPER_STANDARD_TRACEBACK"), "1")
 _REFERENCE = re.compile(r"\$(\$?)\{(\w+)\}")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -122,6 +124,7 @@ class Environment:
             **dict.fromkeys(_AWS_REGIONS, aws_region(self.users_own)),
             **_METADATA_OFF,
             **_TELEMETRY_OFF,
+            **_PLAIN_TRACEBACKS,
             **proxies,
             **{name.lower(): text for name, text in proxies.items()},
             **addresses,

@@ -7,6 +7,7 @@ import ssl
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -196,7 +197,8 @@ class Stage:
         )
         calendar = Calendar(time.time(), conditions.options.shift, time.localtime().tm_gmtoff)
         recorder = Recorder(schedule, clock.now, calendar)
-        scrubbing = Scrubbing(self._without_particulars, self._environment.redact, self._own_file)
+        own_file = cache(self._own_file)
+        scrubbing = Scrubbing(self._without_particulars, self._environment.redact, own_file)
         trial = Trial(recorder, self._scenario.terms, baseline, clock, scrubbing, self._agent)
         clock.on_stop = trial.stop
         return trial

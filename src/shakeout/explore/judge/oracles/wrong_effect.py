@@ -225,6 +225,10 @@ def _describe(pair: Pair) -> str:
         if isinstance(effect, HttpCall) and name.removeprefix(HEADER) not in effect.headers:
             return f"{route} was sent without {title}, which the clean run sent"
         return f"{route} was sent {title} with a value that the clean run did not send"
+    whole = name.removesuffix(".length")
+    if shape is None and name in effect.fields and (single := expected.shapes.get(whole)):
+        usual = _shown(None, single)[1]
+        return f"{route} was sent a list as {field_title(whole)}; the clean run sent {usual}"
     sent, clean = _shown(effect.fields.get(name), shape)
     sent = f"{title} {sent}" if name in effect.fields else f"no {title}"
     if isinstance(effect, RowChange):
