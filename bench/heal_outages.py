@@ -151,7 +151,9 @@ class Scenario:
             # The dependency recovers, so that a breaker which stays open is seen.
             group.create_task(switch(CALM_SECONDS + TROUBLE_SECONDS * 0.6, "ok"))
             for at, route, item in sorted(visits):
-                await asyncio.sleep(max(0, began + at - time.monotonic()))
+                # Yielding while behind would lighten the load on a busy machine.
+                if (early := began + at - time.monotonic()) > 0:
+                    await asyncio.sleep(early)
                 for arm in self.chance.sample(ARMS, len(ARMS)):
                     group.create_task(visit(arm, at, route, item))
         self.status = await asyncio.to_thread(call, self.state, "/status")

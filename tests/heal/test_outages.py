@@ -78,3 +78,9 @@ def test_a_harmless_burst_gets_no_patch(tmp_path):
     seen = play(tmp_path, tickets(None), rates(60, until=CALM + 1), 14)
     assert seen.logged("incident.opened")
     assert (seen.logged("patch.mounted"), seen.served("seats")) == ([], 100)
+
+
+def test_a_limit_is_not_blamed_while_the_service_works_for_clients_who_left(tmp_path):
+    seen = play(tmp_path, tickets(None), rates(40), 32, patience=3, acts_at=CALM + 8)
+    assert (len(seen.logged("patch.mounted")), seen.logged("patch.removed")) == (1, [])
+    assert seen.per_second("seats", 28, 32) >= 18

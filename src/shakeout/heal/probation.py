@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass, field
 
-from shakeout.heal.changes import Change
+from shakeout.heal.changes import LIMIT, Change
 from shakeout.heal.diagnosis import Symptoms
 from shakeout.heal.evidence import Evidence
 from shakeout.heal.measures import Measure, did_not_help, gain, regression
 from shakeout.heal.settings import Config
 from shakeout.heal.signing import Json
-from shakeout.heal.traffic import ABANDONED, Figures
+from shakeout.heal.traffic import ABANDONED, Arrival, Figures
 
 ON_PROBATION, KEPT, ROLLED_BACK, ENDED = "on probation", "kept", "rolled back", "ended"
 _LEAST_BLAME = -0.01
-_LONGEST_SETTLING = 10.0
+_LONGEST_SETTLING, _LONGEST_BACKLOG = 10.0, 30.0
+_LAST_FEW = 10
 _IDLE_WINDOWS = 6
 
 
@@ -111,4 +112,18 @@ def _settling(trial: Trial, evidence: Evidence) -> float:
     routes = evidence.by_route(trial.at)
     earlier = (a for route in trial.troubled for a in routes.get(route, ()) if a.at < trial.at)
     waits = ((a.end - trial.at) * (2 if a.status == ABANDONED else 1) for a in earlier)
-    return min(max(waits, default=0), _LONGEST_SETTLING)
+    settling = min(max(waits, default=0), _LONGEST_SETTLING)
+    if any(each.action == LIMIT for each in trial.changes):
+        backlogs = (_backlog(routes.get(route, []), trial.at) for route in trial.treated)
+        settling = max([settling, *backlogs])
+    return settling
+
+
+def _backlog(arrivals: list[Arrival], mounted_at: float) -> float:
+    """If the last to come before a limit all gave up, nobody is served until the service has
+    worked through them, with the limit or without it."""
+    last = [each for each in arrivals if each.at < mounted_at and each.inside][-_LAST_FEW:]
+    if not last or any(each.status != ABANDONED for each in last):
+        return 0
+    served = (each.end - mounted_at for each in arrivals if each.at >= mounted_at and each.ok)
+    return min([_LONGEST_BACKLOG, *served])
