@@ -114,11 +114,11 @@ def test_every_kind_of_leak_is_seen_and_put_back(style, tmp_path):
 
 
 def test_an_edit_keeps_the_files_line_ends_indentation_quotes_and_comments():
-    before = "\ufeffimport shop\r\n\r\ndef test_a( ):\r\n\tshop.SETTINGS['a'] = 1, 2  # why\r\n"
+    before = "\ufeffimport shop\r\n\r\ndef test_a( ):\r\n\tshop.SETTINGS['a'] = 1, \"\"  # why\r\n"
     edit = partial(restoring.by_monkeypatch, test=["test_a"], leaks=[SETTINGS], aliases={})
     assert edited(before, edit) == (
         "\ufeffimport shop\r\n\r\ndef test_a( monkeypatch):\r\n"
-        "\tmonkeypatch.setitem(shop.SETTINGS, 'a', (1, 2))  # why\r\n"
+        "\tmonkeypatch.setitem(shop.SETTINGS, 'a', (1, \"\"))  # why\r\n"
     )
 
 

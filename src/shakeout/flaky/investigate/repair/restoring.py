@@ -26,7 +26,7 @@ def by_monkeypatch(source: Source, test: Names, leaks: Sequence[Leak], aliases: 
             for line in m.findall(function, _LINE):
                 assert isinstance(line, cst.SimpleStatementLine)
                 if call := _as_monkeypatch(source, line.body[0], leak, holder):
-                    [made] = source.statements([f"monkeypatch.{call}"])
+                    made = cst.parse_statement(f"monkeypatch.{call}")
                     body = cst.ensure_type(made, cst.SimpleStatementLine).body
                     # Found anew, since every replacement makes new nodes of all the others.
                     old = next(it for it in m.findall(new, _LINE) if it.deep_equals(line))
@@ -88,7 +88,8 @@ def _as_monkeypatch(
         case cst.Assign([cst.AssignTarget(cst.Attribute(owner, attr))], value):
             if (code(owner), attr.value) == (holder, leak.name):
                 lenient = "" if leak.existed else ", raising=False"
-                return f"setattr({holder}, {leak.name!r}, {_argument(source, value)}{lenient})"
+                name = source.quoted(leak.name)
+                return f"setattr({holder}, {name}, {_argument(source, value)}{lenient})"
         case cst.Assign([cst.AssignTarget(cst.Subscript(owner, [key]))], value):
             if leak.kind == "dict" and code(owner) == holder:
                 start = "setenv(" if leak.place == ("os", ".environ") else f"setitem({holder}, "

@@ -173,6 +173,9 @@ class Source:
                 )
         self.module = self.module.with_changes(body=[*body[:at], new, *body[at:]])
 
+    def quoted(self, name: str) -> str:
+        return self._quote + name + self._quote
+
     def statements(self, lines: Iterable[str]) -> list[cst.BaseStatement]:
         """With the file's own quotes."""
         try:
