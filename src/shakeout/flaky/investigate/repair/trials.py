@@ -41,7 +41,7 @@ class Trials:
         self._command, self._origin = experiment.command, origin
         self.whole_suite = Conditions(hash_seed=experiment.conditions.hash_seed, random_seed=0)
         self._left = _MOST_TRIALS
-        self._outcomes: dict[object, bool] = {}
+        self._outcomes: dict[object, set[str]] = {}
         self._failing_anyway: list[set[str]] = []  # in each run with no patch
 
     def file_of(self, test: str) -> str:
@@ -68,12 +68,17 @@ class Trials:
         return build_patch(self._repository, self.edits(draft)) if draft.texts else None
 
     async def passes(self, draft: Draft, conditions: Conditions) -> bool:
-        """Whether the last test of the order does, every time that it runs."""
+        """Whether the last test of the order does. To break its polluter is no cure."""
+        failing = set(conditions.order) - await self._passing(draft, conditions)
+        if conditions.order[-1] in failing:
+            return False
+        return not failing or failing.isdisjoint(await self._passing(Draft({}), conditions))
+
+    async def _passing(self, draft: Draft, conditions: Conditions) -> set[str]:
         key = tuple(sorted(draft.texts.items())), conditions
         if key not in self._outcomes:
-            report = await self._run(draft, conditions)
-            ours = [each for each in report.tests if each.name == conditions.order[-1]]
-            self._outcomes[key] = any(each.successes and not each.bad_runs for each in ours)
+            tests = (await self._run(draft, conditions)).tests
+            self._outcomes[key] = {it.name for it in tests if it.successes and not it.bad_runs}
         return self._outcomes[key]
 
     async def newly_failing(self, draft: Draft) -> set[str]:
