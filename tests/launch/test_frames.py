@@ -42,6 +42,9 @@ def test_work_in_another_thread_or_task_names_the_line_that_handed_it_over(tmp_p
         assert f'"{path}"' in first
         assert outer == (["asyncio.run(main())"] if frames[0][2] == "main" else [])
         assert os.path.isabs(frames[0][0])
+    libraries = {path: frames[0][3] for path, frames in fresh.requests}
+    assert [libraries[each] for each in ("/await", "/task", "/other-loop")] == ["httpx"] * 3
+    assert libraries["/plain"] == libraries["/pool"] == ""
 
 
 def test_a_connection_tells_only_of_changes_and_at_most_twelve_frames(tmp_path):

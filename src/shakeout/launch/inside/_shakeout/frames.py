@@ -64,6 +64,9 @@ class Frames:
             frame = frame.f_back
         if inherited is None:
             inherited = self._inherited.get(threading.current_thread(), ())
+        if library and inherited and not inherited[0][3]:
+            # `asyncio.run(runner.run())` calls a library that is on no stack of that line's own.
+            inherited = ((*inherited[0][:3], library), *inherited[1:])
         return (*found, *inherited)[:_MOST]
 
     def calling(self, code: CodeType) -> Stack:
