@@ -90,6 +90,19 @@ def test_an_unresolved_tool_failure_fails_the_run(converse, failure):
     assert converse(calls("pay", {}), calls("pay", {}), says("Paid."), tools=[pay]) == ["Paid."]
 
 
+def test_a_tool_never_gets_an_argument_of_the_wrong_type(converse):
+    def pay(cents: int) -> dict:
+        """Pay."""
+        paid.append(cents)
+        return {"ok": True}
+
+    paid, wrong = [], calls("pay", {"cents": "a lot"})
+    with pytest.raises(RunFailedError, match=r"^pay: `cents` must be of the type integer$"):
+        converse(wrong, says("Paid."), tools=[pay])
+    assert converse(wrong, calls("pay", {"cents": 5}), says("Paid."), tools=[pay]) == ["Paid."]
+    assert paid == [5]
+
+
 @pytest.mark.parametrize("confirmed", [True, False])
 def test_a_confirmation_is_no_failure_and_a_repeat_is_no_second_effect(
     converse, confirmed, tmp_path

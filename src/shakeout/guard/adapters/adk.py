@@ -14,9 +14,11 @@ from google.adk.models.llm_request import LlmRequest
 from google.adk.models.llm_response import LlmResponse
 from google.adk.models.registry import LLMRegistry
 from google.adk.plugins.base_plugin import BasePlugin
+from google.adk.tools.function_tool import FunctionTool
 from google.genai import types
 
 from shakeout.guard.adapters.hooks import require_hooks
+from shakeout.guard.core.arguments import check_annotations
 from shakeout.guard.core.attempts import OpenAttempt
 from shakeout.guard.core.errors import GuardError
 from shakeout.guard.core.history import DENIED, INTERRUPTED, Result, Step, find_gaps
@@ -89,6 +91,8 @@ class Guard(BasePlugin):
         run.raise_if_cancelled()
         current.set(run)
         try:
+            if isinstance(tool, FunctionTool):  # the framework passes on a value of any type
+                check_annotations(tool.func, tool_args)
             await run.await_tool(tool.name)
         except GuardError as error:
             return await self.on_tool_error_callback(
