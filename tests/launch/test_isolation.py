@@ -19,7 +19,8 @@ def test_every_trial_starts_alike_and_the_users_files_never_change(project, tmp_
         from pathlib import Path
         assert Path("data/count.txt").read_text() == "0"
         assert Path("../beside/notes.txt").read_text() == Path("link.txt").read_text() == "as written"
-        assert not os.listdir(tempfile.gettempdir())
+        assert os.listdir(tempfile.gettempdir()) == [".keep"]
+        os.removedirs(tempfile.mkdtemp())  # which goes on to each empty folder above
         Path("data/count.txt").write_text("1")
         Path("doomed.txt").unlink()
         Path("made/deep").mkdir(parents=True)

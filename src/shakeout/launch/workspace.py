@@ -120,7 +120,8 @@ class Workspace:
         self.home = home
         self.mirror = home / "w"
         self.temp = home / "tmp"
-        self._top = Folder({"w": layout.root, "tmp": Folder()})
+        # An empty one would be removed by `os.removedirs`, as the real /tmp never is.
+        self._top = Folder({"w": layout.root, "tmp": Folder({".keep": Folder()})})
         self._stamps: dict[str, tuple[int, ...]] = {}
         self.copied_files: dict[str, Stamp] = {}  # as they were last restored
         self.restore()
