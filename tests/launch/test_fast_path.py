@@ -20,6 +20,22 @@ def bare_python(project, tmp_path):
     return lambda name, source: (packages / f"{name}.py").write_text(source)
 
 
+def test_a_thread_that_a_library_made_as_it_loaded_can_be_waited_for(project, bare_python):
+    bare_python(
+        "library",
+        "import threading, time\ndone = []\n"
+        "thread = threading.Thread(target=lambda: (time.sleep(0.05), done.append(1)))",
+    )
+    project.agent("""
+        import library
+        library.thread.start(); library.thread.join()
+        assert library.done
+        Agent().run()
+    """)
+    result = project.explore("--max-trials", 8, "--partial").json
+    assert (result["status"], result["forked"]) == ("passed", True)
+
+
 def test_libraries_are_imported_once_and_the_users_modules_every_time(
     project, bare_python, tmp_path
 ):

@@ -90,6 +90,17 @@ def test_each_run_does_for_itself_what_leaves_the_process(runs, act):
     assert [each[:2] for each in runs(act)] == [(True, "line")] * 2
 
 
+def test_a_thread_that_the_set_up_makes_is_alive_once_started(runs):
+    ended = runs("""
+        may_end = threading.Event()
+        thread = threading.Thread(target=may_end.wait)
+        thread.start()
+        value = thread.is_alive()
+        may_end.set()
+    """)
+    assert [each[:2] for each in ended] == [(True, True)] * 2
+
+
 UNSEEN = {
     "open file": "source = open('agent.py'); os.getpid(); value = bool(source.read())",
     "native write": "value = libc.mkdir(b'made', 0o700) == 0",

@@ -19,6 +19,7 @@ def serve(channel: Channel, between_children: Callable[[], None] = lambda: None)
     """
     branches: set[int] = set()
     _adopt_orphans()
+    _spare_unstarted_threads()
     bell, ringer = os.pipe()
     os.set_blocking(ringer, False)
     usual_handler = signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -84,6 +85,12 @@ def _adopt_orphans() -> None:
             import ctypes
 
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _spare_unstarted_threads() -> None:
+    """Python would mark them as ended in each child, where `join` then returns at once."""
+    known = getattr(sys.modules.get("threading"), "_dangling", set())
+    known -= {each for each in known if each.ident is None}
 
 
 def _await_exit(pid: int, bell: int, channel: Channel) -> int:

@@ -35,7 +35,7 @@ _FUNCTIONS = {
     "uuid": "uuid1",
     "socket": "socketpair",
     "signal": "alarm setitimer",
-    "threading": "Thread.start",
+    "threading": "Thread.__init__ Thread.start",  # a fork takes an unstarted thread for ended
     "selectors": "_BaseSelectorImpl.__init__",
     "asyncio": "BaseEventLoop.__init__",
     "time": "process_time process_time_ns",
