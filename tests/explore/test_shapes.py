@@ -241,3 +241,12 @@ def test_an_amount_is_found_among_hundreds_of_rows_with_ids():
     shape = shape_of(table(4999), table(4999))
     assert shape.fits(table(4999), ANY_TIME)
     assert not shape.fits(table(0), ANY_TIME)
+
+
+@pytest.mark.parametrize("took", ["0.0{}s", "1.{} seconds", "1{}ms", "2.{} ms"])
+def test_a_time_taken_varies_in_output_though_both_clean_runs_took_the_same(took):
+    clean, slower = (f"1 passed in {took.format(digit)}" for digit in (3, 4))
+    output = Shape.learn(clean, ANY_TIME, clean, ANY_TIME, is_output=True)
+    assert output.fits(slower, ANY_TIME)
+    assert not output.fits(slower.replace("1 passed", "2 passed"), ANY_TIME)
+    assert not Shape.learn(clean, ANY_TIME, clean, ANY_TIME).fits(slower, ANY_TIME)

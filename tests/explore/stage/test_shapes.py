@@ -113,11 +113,9 @@ def test_the_command_may_be_a_pytest_test(project):
     )
     project.scenario(command="pytest -q test_agent.py", env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
     ran = project.explore()
-    assert (ran.found, ran.json["forked"], ran.json["unknown"]) == (
-        {("hang", None, "stall")},
-        True,
-        [],
-    )
+    # This test asserts nothing, so it also passes when the model gives up.
+    assert ran.found == {("hang", None, "stall"), ("false-success", None, "missing-field")}
+    assert (ran.json["forked"], ran.json["unknown"]) == (True, [])
 
 
 def test_a_node_agent_on_the_official_package_runs_in_fresh_processes(tmp_path):

@@ -142,7 +142,8 @@ class Baseline:
                 self._setting(0, self.log.ended),
                 self._setting(1, self.later.ended),
             )
-            self._output_shapes[first, second] = Shape.learn(first, at_first, second, at_second)
+            shape = Shape.learn(first, at_first, second, at_second, is_output=True)
+            self._output_shapes[first, second] = shape
         return self._output_shapes[first, second]
 
     def as_trial(self, clean: Log) -> Log:

@@ -22,6 +22,7 @@ _NOTHING = ("None", "null", "undefined")
 _JOINER = re.compile(r"[-_+/=.:]{0,2}")  # random tokens hold these, at times in the same place
 _SOME_WORDS = re.compile(rf"{WORDS}(?:\s*{WORDS})*")
 _ANY_WORDS = re.compile(rf"(?:{_SOME_WORDS.pattern}|{'|'.join(_NOTHING)})?")
+_TIME_TAKEN = re.compile(r"\b\d+\.\d+(?= ?(?:s|secs?|seconds)\b)|\b\d+(?:\.\d+)?(?= ?ms\b)")
 _MOST_TOKENS_ALIGNED = 2_000
 _LONG_ID = 8
 
@@ -80,8 +81,18 @@ class Shape:
     parts: tuple[_Part, ...] | None = None  # None if only the example will do
 
     @classmethod
-    def learn(cls, first: object, at_first: Setting, second: object, at_second: Setting) -> "Shape":
+    def learn(
+        cls,
+        first: object,
+        at_first: Setting,
+        second: object,
+        at_second: Setting,
+        *,
+        is_output: bool = False,
+    ) -> "Shape":
         one, other = at_first.text_of(first), at_second.text_of(second)
+        if is_output:  # two runs often take the same time by chance, and a third does not
+            other = _TIME_TAKEN.sub(r"\g<0>1", other)
         if one == other and first == second and WORDS not in one and not DATE.search(one):
             return cls(first)
         pairs = _aligned(_TOKEN.findall(one), _TOKEN.findall(other))
