@@ -36,6 +36,17 @@ def test_a_thread_that_a_library_made_as_it_loaded_can_be_waited_for(project, ba
     assert (result["status"], result["forked"]) == ("passed", True)
 
 
+def test_a_set_up_that_ends_under_a_lock_which_a_fork_needs_is_not_shared(project, bare_python):
+    bare_python(
+        "library",
+        "import os, threading\nlock = threading.Lock()\nos.register_at_fork("
+        "before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)",
+    )
+    project.agent("import library\nwith library.lock:\n    Agent().run()")
+    result = project.glance().json
+    assert (result["status"], result["forked"]) == ("passed", True)
+
+
 def test_libraries_are_imported_once_and_the_users_modules_every_time(
     project, bare_python, tmp_path
 ):

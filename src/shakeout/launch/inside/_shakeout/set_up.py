@@ -36,10 +36,12 @@ _FUNCTIONS = {
     "socket": "socketpair",
     "signal": "alarm setitimer",
     "threading": "Thread.__init__ Thread.start",  # a fork takes an unstarted thread for ended
+    "concurrent.futures.thread": "ThreadPoolExecutor.submit",  # it takes a lock that a fork needs
     "selectors": "_BaseSelectorImpl.__init__",
     "asyncio": "BaseEventLoop.__init__",
     "time": "process_time process_time_ns",
 }
+_FORK_SECONDS = 3
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _SYSTEM_FOLDERS = ("/usr/", "/etc/", "/lib/", sys.prefix + os.sep, sys.base_prefix + os.sep)
 
@@ -128,6 +130,8 @@ class SharedSetUp:
             gc.collect()  # but no freezing, which would hide the user's tools and files from a run
             changed = [what for what, state in _holdings().items() if state != self._held[what]]
             obstacle = f"it has {changed[0]} by then" if changed else None
+            if not obstacle:
+                _die_unless_it_can_fork()
             self._channel.tell(op="warm", obstacle=obstacle)
             folder, on_interrupt = os.getcwd(), signal.getsignal(signal.SIGINT)
             parent.serve(self._channel, self._between_runs)
@@ -145,6 +149,17 @@ def _or_give_up() -> Iterator[None]:
         yield
     except BaseException:
         os._exit(1)
+
+
+def _die_unless_it_can_fork() -> None:
+    """The program may hold a lock that one of its own fork hooks waits for."""
+    usual = signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(_FORK_SECONDS)
+    if (child := os.fork()) == 0:
+        os._exit(0)
+    os.waitpid(child, 0)
+    signal.alarm(0)
+    signal.signal(signal.SIGALRM, usual)
 
 
 def _member(owner: object, name: str) -> Any:
