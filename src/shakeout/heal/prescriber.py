@@ -67,22 +67,25 @@ class Prescriber:
             change = Change(action, dict(params)).on(finding.route)
             return [each.code for each in self._governor.policy.violations(change)]
 
-        found = None
+        def violations(change: Change) -> list[str]:
+            return verdict(change.action, *change.params.items())
+
+        found, options = None, []
         if finding.diagnosis == OVERLOAD and (
             model := model_of(finding, trace, config.service, mounted)
         ):
-            found = search(
-                trace,
-                model,
-                config,
-                lambda change: verdict(change.action, *change.params.items()),
-                queue_wait_ms(finding, config),
-            )
-        options = [
-            option
-            for option in (found.qualified if found else [])
-            if not any(each.action in barred for each in option.outcome.plan)
-        ]
+            # While a backlog grows, each second costs. Most of the search goes on buckets, and
+            # any limit that qualifies outranks them all.
+            wait_ms = queue_wait_ms(finding, config)
+            for buckets in (False, True) if finding.growing else (True,):
+                found = search(trace, model, config, violations, wait_ms, buckets=buckets)
+                options = [
+                    option
+                    for option in found.qualified
+                    if not any(each.action in barred for each in option.outcome.plan)
+                ]
+                if any(each.adapts for each in options):
+                    break
         return trace, Briefing(
             alerts, finding, found, options, lessons, mounted, barred, self._link.queue_depth
         )

@@ -188,9 +188,12 @@ def search(
     config: Config,
     violations: Callable[[Change], Sequence[str]],
     wait_ms: float | None = None,
+    *,
+    buckets: bool = True,
 ) -> Search:
     started = time.perf_counter()
     plans = candidates(model, wait_ms or config.patches.max_wait_ms)
+    plans = [plan for plan in plans if buckets or all(each.action != BUCKET for each in plan)]
     broken = [tuple(code for each in plan for code in violations(each)) for plan in plans]
     ready = time.perf_counter()
     control, *outcomes = replay(trace, [(), *plans], [model], config.watch.window_seconds)
