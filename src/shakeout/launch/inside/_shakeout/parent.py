@@ -6,6 +6,7 @@ import select
 import signal
 import sys
 from collections.abc import Callable
+from typing import Any
 
 from .channel import Channel, Message
 
@@ -89,7 +90,7 @@ def _adopt_orphans() -> None:
 
 def _spare_unstarted_threads() -> None:
     """Python would mark them as ended in each child, where `join` then returns at once."""
-    known = getattr(sys.modules.get("threading"), "_dangling", set())
+    known: set[Any] = getattr(sys.modules.get("threading"), "_dangling", set())
     known -= {each for each in known if each.ident is None}
 
 
