@@ -179,6 +179,29 @@ def test_a_loud_failure_is_a_finding_where_the_scenario_demands_recovery(project
     assert shakeout("run", ran.json["findings"][0]["fixture"]).code == 0
 
 
+def test_an_agent_that_gives_up_before_a_tool_with_unseen_effects_has_not_recovered(project):
+    project.agent("""
+        def refund(**arguments): return {"id": "re_1"}
+        class Quiet(Agent):
+            def is_good(self, reply, finish): return finish
+            def call(self, function): return refund(**json.loads(function["arguments"]))
+        try:
+            Quiet().run()
+        except ValueError:
+            pass
+    """)
+    project.scenario(script=SCRIPT[1:])
+    result = project.explore().json
+    by_kind = {each.pop("kind"): each for each in result["resilience"]}
+    assert "bad-arguments" not in by_kind
+    assert by_kind["server-error"]["recovered"] == 2
+    cut = {each["headline"] for each in result["findings"] if each["oracle"] == "truncated-reply"}
+    assert cut == {
+        "The agent gives up, but ends as a success",
+        "Half a reply passes for a whole one",
+    }
+
+
 def test_a_soft_failure_is_tried_only_in_the_apis_own_shape(project):
     project.broken("def call(self, function): return super().call(function) and {'done': True}")
     replies = {"by status": {"id": "re_1"}, "by a flag": {"success": True}}

@@ -35,7 +35,8 @@ class Cell:
     outcome: Outcome = "untried"
     oracles: tuple[str, ...] = ()  # those that it failed
     finding: "Finding | None" = None  # the worst that explains its outcome
-    recovered: bool = False  # the run claimed success
+    # Whether the run claimed success. None if it did so without a tool whose effects are unseen.
+    recovered: bool | None = False
 
 
 @dataclass
@@ -202,6 +203,8 @@ class ExploreResult:
         for cell in self.cells:
             if cell.outcome not in ("untried", "covered", "unknown"):
                 did_harm = cell.outcome in ("failed", "accepted") and cell.oracles != ("gave-up",)
+                if cell.recovered is None and not did_harm:
+                    continue
                 response: Response = (
                     "harmed" if did_harm else "recovered" if cell.recovered else "failedLoudly"
                 )

@@ -84,6 +84,13 @@ class Comparison:
                 repeated.append(Pair(run, fitting[0]))
         return repeated
 
+    @cached_property
+    def skips_a_tool(self) -> bool:
+        """Whether it never ran one of the tools that may write out of sight."""
+        presumed = self.baseline.presumed
+        ran = {each.place for each in tool_runs_in(self.log, self.terms)} if presumed else set()
+        return any(each.action.place not in ran for each in presumed)
+
     def fitting(self, action: Action, among: Sequence[Expected] | None = None) -> list[Expected]:
         """The clean run's effects that this action is, the most exact first."""
         sent = self.sent(action)

@@ -150,9 +150,8 @@ class Findings:
         keys = [
             self._key(sighting, each) for each in tried for sighting in outcomes[each].sightings
         ]
-        cell.recovered = (
-            Schedule((cell.fault,)) in outcomes and outcomes[Schedule((cell.fault,))].succeeded
-        )
+        if (alone := outcomes.get(Schedule((cell.fault,)))) and alone.succeeded:
+            cell.recovered = None if alone.skipped_a_tool else True
         keys.sort(key=lambda each: (each.excuse is not None, each.assumes is not None))
         cell.oracles = tuple(dict.fromkeys(each.oracle for each in keys))
         cell.finding = next((self._entries[k].lead for k in keys if k in self._entries), None)

@@ -47,6 +47,7 @@ class Outcome:
     saw_failed_call: bool
     aftermath: int
     succeeded: bool
+    skipped_a_tool: bool
 
 
 class Shrinker:
@@ -71,8 +72,9 @@ class Shrinker:
         saw_failed_call = any(
             each.failed and not each.is_answer for each in log.tool_calls.values()
         )
+        run = judgement.run
         outcome = Outcome(
-            sightings, saw_failed_call, aftermath(judgement.run), judgement.run.claims.succeeds
+            sightings, saw_failed_call, aftermath(run), run.claims.succeeds, run.skips_a_tool
         )
         self.outcomes.setdefault(log.schedule, outcome)
         return judgement

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from shakeout.base.wording import clip
 from shakeout.explore.judge.comparison import Comparison
+from shakeout.explore.judge.oracles.false_success import EXITS_WELL
 from shakeout.explore.judge.verdicts import CHECK_THE_FINISH, REPLY_CHECKS, Cause, Harm, Oracle
 from shakeout.explore.judge.words import Words
 from shakeout.explore.log.events import ModelCall
@@ -24,10 +25,11 @@ def truncated_reply(run: Comparison) -> Iterator[Harm]:
             got = clip(partial.calls[-1].arguments if partial.calls else partial.text, 80)
             said = f"the agent claimed success, but {call.place} stopped at: {got}"
             # An agent that gave up at the broken call has not used it, though it ends as a success.
-            is_given_up = (
-                bool(partial.calls and run.missing) and call is calls[-1] and not run.changed
-            )
-            yield Harm(HALF_A_REPLY, said, call, is_secondary=is_given_up)
+            is_last = bool(partial.calls) and call is calls[-1] and not run.changed
+            if is_last and not run.missing and run.skips_a_tool:
+                yield Harm(EXITS_WELL, said, call)
+            else:
+                yield Harm(HALF_A_REPLY, said, call, is_secondary=is_last and bool(run.missing))
             return
 
 
