@@ -142,6 +142,27 @@ def test_a_set_up_is_borrowed_without_the_lenders_checks():
     ]
 
 
+def test_a_set_up_is_borrowed_from_the_base_classes_that_only_the_lender_has():
+    files = {
+        "tests/base.py": "import shop\nclass Base:\n    def setUp(self):\n        shop.sweep()\n"
+        "class Open(Base):\n    def setUp(self):\n        super().setUp()\n        shop.open()\n",
+        "tests/test_a.py": "from tests.base import Open as Up\nclass A(Up):\n    def test_a(self):\n"
+        "        self.assertTrue(1)\n        self.assertOpen()\n    def assertOpen(self): ...\n",
+        "tests/test_b.py": "from .base import Base\nclass B(Base):\n    def test_b(self): ...\n",
+    }
+
+    def read(file):
+        if file not in files:
+            raise CannotEdit
+        return Source(file, files[file])
+
+    lender, borrower = read("tests/test_a.py"), read("tests/test_b.py")
+    steps = borrowing.inherited_steps(lender, ["A", "test_a"], borrower, ["B", "test_b"], read)
+    assert [each.code for each in steps] == ["shop.open()"]
+    checks = borrowing.own_checks(lender, ["A", "test_a"])
+    assert [each.code for each in checks] == ["self.assertOpen()"]
+
+
 def test_a_borrowed_variable_never_stands_in_for_what_the_test_checks():
     source = Source(
         "test_it.py", "total = f()\ndef test_a():\n    total = 3\ndef test_b():\n    assert total\n"
@@ -186,6 +207,14 @@ def test_a_seed_is_spelt_as_the_project_spells_it(lender, call):
             "import copy\ndef t(cart):\n    cart.pop()\n",
             partial(sharing.copy_fixture, test=["t"], name="cart"),
             "import copy\ndef t(cart):\n    cart = copy.deepcopy(cart)\n    cart.pop()\n",
+        ),
+        (
+            "@patch('a.b', side_effect=iter([1]), autospec=True)\n@patch.object(a, 'c', 1)\n"
+            "@mock.patch('a.d', return_value=2)\ndef t(self, d, b):\n    assert b()\n",
+            partial(sharing.fresh_answer, test=["t"], index=0),
+            "@patch('a.b', autospec=True)\n@patch.object(a, 'c', 1)\n"
+            "@mock.patch('a.d', return_value=2)\ndef t(self, d, b):\n"
+            "    b.side_effect = iter([1])\n    assert b()\n",
         ),
         (
             "def f(a):\n    return list(set(a) - {1})\n",
@@ -295,6 +324,22 @@ def test_a_test_that_relied_on_a_seed_set_at_import_sets_it_itself(shop, monkeyp
     (shop.root / "test_draw.py").write_text(text.format(""))
     assert repair(shop, monkeypatch, "test_draw.py::test_it").status == "verified"
     assert (shop.root / "test_draw.py").read_text() == text.format("    random.seed(7)\n")
+
+
+@pytest.mark.soak
+def test_a_set_up_that_fails_alone_gets_what_it_borrowed(shop, monkeypatch):
+    text = (
+        "import unittest\nimport shop\n"
+        "class A(unittest.TestCase):\n    def test_a(self):\n        shop.TILL['cash'] = 1\n"
+        "class B(unittest.TestCase):\n    def setUp(self):\n{}        self.cash = shop.TILL['cash']\n"
+        "    def test_b(self):\n        self.assertTrue(self.cash)\n"
+    )
+    (shop.root / "shop.py").write_text("TILL = {}\n")
+    (shop.root / "test_till.py").write_text(text.format(""))
+    assert repair(shop, monkeypatch, "test_till.py::B::test_b").status == "verified"
+    assert (shop.root / "test_till.py").read_text() == text.format(
+        "        shop.TILL['cash'] = 1\n"
+    )
 
 
 @pytest.mark.soak

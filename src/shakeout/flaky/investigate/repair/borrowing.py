@@ -4,8 +4,10 @@ import ast
 import builtins
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import Literal
 
 import libcst as cst
@@ -61,6 +63,61 @@ def steps_of(lender: Source, test: Names, borrower: Source, needy: Names) -> lis
     return steps
 
 
+def inherited_steps(
+    lender: Source, test: Names, borrower: Source, needy: Names, read: Callable[[str], Source]
+) -> list[Step]:
+    """The set-ups of those base classes that only the lender has, the most distant first."""
+    shared = {(each.file, name) for each, name in _bases(borrower, needy[:-1], read)}
+    return [
+        Step(code, source)
+        for source, name in reversed(_bases(lender, test[:-1], read))
+        if (source.file, name) not in shared
+        for set_up in set_ups_of(source, [name, ""])
+        for statement in body_of(source.function(set_up))
+        for code in _without_checks(source.code(statement))
+    ]
+
+
+def set_ups_of(source: Source, test: Names) -> list[Names]:
+    methods = [[*test[:-1], name] for name in _SET_UPS] if test[:-1] else []
+    return [each for each in methods if source.find(each)]
+
+
+def own_checks(lender: Source, test: Names) -> list[Step]:
+    """Calls of the class's own helpers such as `assertValid`, which may do work as they check."""
+    codes = map(lender.code, body_of(lender.function(test)))
+    calls = filter(None, (re.fullmatch(r"self\.(\w+)\(.*", each, re.DOTALL) for each in codes))
+    return [Step(each[0], lender) for each in calls if lender.find([*test[:-1], each[1]])]
+
+
+def _bases(source: Source, owner: Names, read: Callable[[str], Source]) -> list[tuple[Source, str]]:
+    """The project's own, nearest first."""
+    found: dict[tuple[str, str], tuple[Source, str]] = {}
+    pending = [(source, owner)]
+    for home, names in pending:
+        node = home.find(names)
+        for base in node.bases if isinstance(node, cst.ClassDef) else ():
+            with suppress(CannotEdit):
+                at, name = _definition_of(home.code(base.value), home, read)
+                if (at.file, name) not in found:
+                    found[at.file, name] = at, name
+                    pending.append((at, [name]))
+    return list(found.values())
+
+
+def _definition_of(name: str, source: Source, read: Callable[[str], Source]) -> tuple[Source, str]:
+    if source.find([name]):
+        return source, name
+    for statement in source.imports():
+        match ast.parse(statement).body:
+            case [ast.ImportFrom(str(module), [alias], level)] if name in bound_in(statement):
+                folders = list(PurePosixPath(source.file).parents)
+                for folder in folders[level - 1 : level] if level else folders:
+                    with suppress(CannotEdit):
+                        return read(f"{folder / module.replace('.', '/')}.py"), alias.name
+    raise CannotEdit
+
+
 def steps_at_import(lender: Source, borrower: Source) -> list[Step]:
     """What merely importing the lender's file does."""
     had = borrower.imports()
@@ -95,6 +152,8 @@ def lend(borrower: Source, needy: Names, steps: Sequence[Step]) -> None:
     known = {*vars(builtins), "__file__", *parameters_of(function)}
     lines = []
     for step in steps:
+        if needy[-1] in _SET_UPS and step.kind in ("fixture", "decorator"):
+            raise CannotEdit
         if step.kind == "fixture":
             borrower.request(needy, step.code)
             known.add(step.code)

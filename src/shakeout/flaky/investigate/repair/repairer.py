@@ -86,6 +86,8 @@ class Repairer:
             return
         *earlier, victim = await self._without_chance_names(entries, base, watched)
         if problem.cause == "not-idempotent":
+            async for draft in self._renew_answers(problem, base):
+                yield draft
             async for draft in self._reset(problem, base):
                 yield draft
         # Of several culprits that it takes together, stopping one is enough.
@@ -127,6 +129,16 @@ class Repairer:
             words = f"start {_short(problem.test)} with {step.code}"
             if draft := await self._tried(problem, base, file, edit, words):
                 yield draft
+
+    async def _renew_answers(self, problem: Problem, base: Draft) -> AsyncIterator[Draft]:
+        file, test = self._trials.file_of(problem.test), names_of(problem.test)
+        with suppress(CannotEdit):
+            mocks = sharing.mocks_given_values(self._trials.source(base, file), test)
+            for index, (name, _, _) in enumerate(mocks):
+                edit = partial(sharing.fresh_answer, test=test, index=index)
+                words = f"make the answer of {name} anew in each run"
+                if draft := await self._tried(problem, base, file, edit, words):
+                    yield draft
 
     async def _unshare(
         self, problem: Problem, base: Draft, culprit: Entry, victim: Entry, leaks: Sequence[Leak]
@@ -261,41 +273,50 @@ class Repairer:
 
     async def _borrow(self, problem: Problem, base: Draft) -> AsyncIterator[Draft]:
         trials, needy = self._trials, names_of(problem.test)
-        borrower = trials.source(base, trials.file_of(problem.test))
-        steps, at_import = [], []
+        read = partial(trials.source, base)
+        borrower = read(trials.file_of(problem.test))
+        steps, at_import, helpers = [], [], []
         for test in problem.culprits:
-            lender = trials.source(base, trials.file_of(test))
+            lender, names = read(trials.file_of(test)), names_of(test)
             with suppress(CannotEdit):
-                steps += borrowing.steps_of(lender, names_of(test), borrower, needy)
+                steps += borrowing.inherited_steps(lender, names, borrower, needy, read)
+                steps += borrowing.steps_of(lender, names, borrower, needy)
+                helpers += borrowing.own_checks(lender, names)
             if lender.file != borrower.file:
                 at_import += borrowing.steps_at_import(lender, borrower)
+        pools = [steps, at_import, [*at_import, *steps], helpers]
+        # It may be the test's own set-up that fails.
+        for into in (needy, *borrowing.set_ups_of(borrower, needy)):
+            for pool in pools:
+                if draft := await self._fewest_steps(problem, base, into, pool):
+                    yield draft
+                    return
+
+    async def _fewest_steps(
+        self, problem: Problem, base: Draft, into: Sequence[str], steps: Sequence[borrowing.Step]
+    ) -> Draft | None:
         lenders = listed(map(_short, problem.culprits)) if problem.culprits else ""
         words = f"give {_short(problem.test)} the set-up that it borrowed from {lenders}"
 
         def lent(some: Sequence[borrowing.Step]) -> Draft | None:
-            edit = partial(borrowing.lend, needy=needy, steps=some)
-            return self._edited(base, borrower.file, edit, words)
+            edit = partial(borrowing.lend, needy=into, steps=some)
+            return self._edited(base, self._trials.file_of(problem.test), edit, words)
 
         async def cures(some: Sequence[borrowing.Step]) -> bool:
             draft = lent(some) if some else None
-            return bool(draft and await trials.passes(draft, problem.conditions))
+            return bool(draft and await self._trials.passes(draft, problem.conditions))
 
-        def usable(pool: Sequence[borrowing.Step]) -> list[borrowing.Step]:
-            kept: list[borrowing.Step] = []
-            for step in pool:
-                kept += [step] if lent([*kept, step]) else []
-            return kept
-
-        for pool in map(usable, (steps, at_import, [*at_import, *steps])):
-            # Parts too, since a step may fail out of its place.
-            beginnings = [pool[:length] for length in (len(pool), len(pool) // 2, 2, 3)]
-            for part in (*beginnings, *([step] for step in pool[:_MOST_SINGLE_STEPS])):
-                if await cures(part):
-                    fewest = await shrink(part, cures)
-                    lines = sum(step.code.count("\n") + 1 for step in fewest)
-                    if (draft := lent(fewest)) and lines <= _MOST_BORROWED_LINES:
-                        yield draft
-                    return
+        pool: list[borrowing.Step] = []
+        for step in steps:
+            pool += [step] if lent([*pool, step]) else []
+        # Parts too, since a step may fail out of its place.
+        beginnings = [pool[:length] for length in (len(pool), len(pool) // 2, 2, 3)]
+        for part in (*beginnings, *([step] for step in pool[:_MOST_SINGLE_STEPS])):
+            if await cures(part):
+                fewest = await shrink(part, cures)
+                lines = sum(step.code.count("\n") + 1 for step in fewest)
+                return lent(fewest) if lines <= _MOST_BORROWED_LINES else None
+        return None
 
     async def _seed(self, problem: Problem, base: Draft) -> AsyncIterator[Draft]:
         """Only ever with a seed that the project sets, and the test is proved to rely on."""

@@ -1,11 +1,24 @@
 """Edits that stop an object from being shared in the first place."""
 
+import ast
+
 import libcst as cst
 import libcst.matchers as m
 
 from shakeout.flaky.investigate.repair.source import CannotEdit, Names, Source, parameters_of
 
 _EMPTY = m.List([]) | m.Dict([]) | m.Call(m.Name("list") | m.Name("dict") | m.Name("set"), [])
+_PATCH = m.Name("patch") | m.Attribute(attr=m.Name("patch"))
+# Given a replacement, by position or as `new`, a patch passes the test nothing.
+_OPTIONS = m.ZeroOrMore(m.Arg(keyword=m.Name(m.MatchIfTrue(lambda name: name != "new"))))
+_GIVES_A_MOCK = m.Decorator(
+    m.Call(_PATCH, [m.Arg(), _OPTIONS])
+    | m.Call(m.Attribute(_PATCH, m.Name("object")), [m.Arg(), m.Arg(), _OPTIONS])
+)
+_MUTABLE_ANSWER = m.Arg(
+    m.Call() | m.List() | m.Dict() | m.Set() | m.GeneratorExp() | m.ListComp() | m.DictComp(),
+    keyword=m.Name("side_effect") | m.Name("return_value"),
+)
 
 
 def narrow_fixture(source: Source, names: Names) -> None:
@@ -25,6 +38,34 @@ def copy_fixture(source: Source, test: Names, name: str) -> None:
     if name not in parameters_of(source.function(test)):
         raise CannotEdit
     source.begin_with(test, [f"{name} = {source.use('copy')}.deepcopy({name})"])
+
+
+def mocks_given_values(source: Source, test: Names) -> list[tuple[str, cst.Call, cst.Arg]]:
+    """The parameter, decorator and argument of each mock that answers with something mutable."""
+    function = source.function(test)
+    patches = [each.decorator for each in function.decorators if m.matches(each, _GIVES_A_MOCK)]
+    calls = [cst.ensure_type(each, cst.Call) for each in reversed(patches)]
+    parameters = [each for each in parameters_of(function) if each != "self"]
+    return [
+        (parameter, call, argument)
+        for parameter, call in zip(parameters, calls, strict=False)
+        for argument in call.args
+        if m.matches(argument, _MUTABLE_ANSWER)
+    ]
+
+
+def fresh_answer(source: Source, test: Names, index: int) -> None:
+    """A decorator's arguments are made once, so a second run finds them changed or used up."""
+    parameter, call, argument = mocks_given_values(source, test)[index]
+    keyword = cst.ensure_type(argument.keyword, cst.Name).value
+    line = f"{parameter}.{keyword} = {ast.unparse(ast.parse(source.code(argument.value)))}"
+    kept = [each for each in call.args if each is not argument]
+    last = call.args[-1]
+    kept[-1] = kept[-1].with_changes(
+        comma=last.comma, whitespace_after_arg=last.whitespace_after_arg
+    )
+    source.replace(call, call.with_changes(args=kept))
+    source.begin_with(test, [line])
 
 
 def set_up_for_each_test(source: Source, owner: Names) -> None:
