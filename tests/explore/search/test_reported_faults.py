@@ -202,6 +202,42 @@ def test_an_agent_that_gives_up_before_a_tool_with_unseen_effects_has_not_recove
     }
 
 
+@pytest.mark.parametrize(
+    ("says", "status"), [("reply['content']", "passed"), ("'Done.'", "failed")]
+)
+def test_an_interrupted_agent_that_shows_the_models_admission_claims_nothing(project, says, status):
+    project.broken(f"""
+        def call(self, function):
+            try:
+                return super().call(function)
+            except KeyboardInterrupt:
+                return {{"error": "interrupted"}}
+        def run(self):
+            while "tool_calls" in (reply := self.ask()):
+                self.messages.append(reply)
+                self.run_calls(reply["tool_calls"])
+            print({says})
+    """)
+    project.scenario()
+    fault = {"kind": "cancel", "variant": "SIGINT", "at": "GET /orders/1042", "service": "SHOP_URL"}
+    assert project.replay([fault], "false-success")["status"] == status
+
+
+def test_a_hang_that_was_saved_for_a_tool_that_never_waits_keeps_failing(project):
+    project.agent("""
+        def refund(**arguments): return {"id": "re_1"}
+        class Local(Agent):
+            def call(self, function): return refund(**json.loads(function["arguments"]))
+        Local().run()
+    """)
+    project.scenario(script=SCRIPT[1:])
+    status, message = verdict(
+        project.replay([{"kind": "silent", "at": "the tool refund", "service": "tool"}])
+    )
+    assert status == "failed"
+    assert message.endswith("if it cannot block, delete this file")
+
+
 def test_a_soft_failure_is_tried_only_in_the_apis_own_shape(project):
     project.broken("def call(self, function): return super().call(function) and {'done': True}")
     replies = {"by status": {"id": "re_1"}, "by a flag": {"success": True}}

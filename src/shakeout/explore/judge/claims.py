@@ -120,7 +120,8 @@ class Claims:
         # Whoever interrupts a run knows that it did not finish, unless it says that it did.
         if any(isinstance(e, Attempt) and e.move and e.move.kind == "cancel" for e in turn.events):
             is_whole = _last_line(turn.printed) and self.ends_as_clean(number)
-            return "success" if is_whole else "failure"
+            is_admitted = self._shows(_admissions(turn.events), turn)
+            return "success" if is_whole and not is_admitted else "failure"
         if is_chat or _admissions(turn.events):
             return self._by_output(number, turn)
         return "success"

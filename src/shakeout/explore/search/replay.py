@@ -111,6 +111,9 @@ class _Replay:
         if entry.name in judgement.crashes:
             return Verdict("inconclusive", judgement.crashes[entry.name])
         stop, baseline = log.stop, self._baseline
+        if stop and entry.name == "hang" and stop.cause in ("no-timeout", "deadline"):
+            advice = "It was never seen to wait, so if it cannot block, delete this file"
+            return Verdict("failed", f"{stop.detail}. {advice}")
         if stop and not (entry.name == "hang" and stop.cause == "bounded-wait"):
             return Verdict("inconclusive", f"the run was cut short: {stop.detail}")
         if entry.name in ("duplicate-effect", "false-success") and not (
