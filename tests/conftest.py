@@ -10,6 +10,7 @@ from servers import postgres_server, redis_server  # noqa: E402
 from support import Project  # noqa: E402
 
 collect_ignore = ["samples"]  # stored files, which tests open
+os.environ.pop("OTEL_SDK_DISABLED", None)  # some tests read real spans from memory
 
 # Seeded, and with no deadline, so that a property test does the same on every machine.
 settings.register_profile(
