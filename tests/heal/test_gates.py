@@ -9,10 +9,11 @@ from support import ROOT, require
 
 from shakeout.base.errors import InputError
 from shakeout.heal.audit import AuditLog, BrokenLog, verified_entries
+from shakeout.heal.casebook import Casebook, read_casebook, save_casebook
 from shakeout.heal.changes import Change, Refused, check_shape
 from shakeout.heal.drill.driver import alert
 from shakeout.heal.gates.alerts import SET_ASIDE, screen
-from shakeout.heal.gates.approvals import Approvals, make_token
+from shakeout.heal.gates.approvals import Approvals, Request, make_token
 from shakeout.heal.gates.behaviour import TEMPLATE, check_behaviour
 from shakeout.heal.gates.policy import DEFAULT_POLICY, Policy, policy_input
 from shakeout.heal.gates.sandbox import Sandbox
@@ -181,6 +182,13 @@ def test_an_edited_policy_rules_and_a_broken_one_is_explained(tmp_path):
 def test_what_no_policy_can_allow(change, code):
     with pytest.raises(Refused, match=code):
         check_shape(change)
+
+
+def test_saved_requests_keep_their_order(tmp_path):
+    change, signer = Change("restart-pool"), LocalSigner()
+    requests = {id_: Request(change, "ann", at, "PENDING", id_) for at, id_ in enumerate("cab")}
+    save_casebook(Casebook(requests=requests), tmp_path, signer)
+    assert list(read_casebook(tmp_path, signer.public, 0).requests) == ["c", "a", "b"]
 
 
 def test_approvals():

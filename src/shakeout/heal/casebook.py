@@ -53,6 +53,8 @@ def read_casebook(folder: Path, key: PublicKey, now: float) -> Casebook:
         raise InputError(cause, path)
     check_version(body["version"], _VERSION, path)
     book = _FORM.validate_python(body)
+    # Signing sorts them by id, and it is the oldest that are listed first and forgotten first.
+    book.requests = dict(sorted(book.requests.items(), key=lambda each: each[1].expires_at))
     # The monotonic clock may have been reset, and nobody was watching: probation starts afresh.
     for incident in book.incidents:
         incident.seen_at = incident.diagnosed_at = now
