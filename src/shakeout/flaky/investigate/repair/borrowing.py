@@ -43,8 +43,8 @@ def steps_of(lender: Source, test: Names, borrower: Source, needy: Names) -> lis
     """All that runs for `test` and not for `needy`, less its checks."""
     is_near = lender.file == borrower.file
     functions: list[Names] = [] if is_near else [[name] for name in _MODULE_SET_UPS]
-    if test[:-1] and not (is_near and test[:-1] == needy[:-1]):
-        functions += [[*test[:-1], name] for name in _SET_UPS]
+    if not (is_near and test[:-1] == needy[:-1]):
+        functions += set_ups_of(lender, test)
     steps = [
         Step(name, lender, "fixture")
         for name in parameters_of(lender.function(test))
@@ -56,11 +56,7 @@ def steps_of(lender: Source, test: Names, borrower: Source, needy: Names) -> lis
         for each in _decorators(lender, test)
         if each not in had and not _CHOOSES_RUNS.search(each)
     ]
-    for names in (*functions, test):
-        if isinstance(function := lender.find(names), cst.FunctionDef):
-            codes = (code for it in body_of(function) for code in _without_checks(lender.code(it)))
-            steps += [Step(code, lender) for code in codes]
-    return steps
+    return steps + _statements_of(lender, [*functions, test])
 
 
 def inherited_steps(
@@ -69,12 +65,10 @@ def inherited_steps(
     """The set-ups of those base classes that only the lender has, the most distant first."""
     shared = {(each.file, name) for each, name in _bases(borrower, needy[:-1], read)}
     return [
-        Step(code, source)
+        step
         for source, name in reversed(_bases(lender, test[:-1], read))
         if (source.file, name) not in shared
-        for set_up in set_ups_of(source, [name, ""])
-        for statement in body_of(source.function(set_up))
-        for code in _without_checks(source.code(statement))
+        for step in _statements_of(source, set_ups_of(source, [name, ""]))
     ]
 
 
@@ -88,6 +82,16 @@ def own_checks(lender: Source, test: Names) -> list[Step]:
     codes = map(lender.code, body_of(lender.function(test)))
     calls = filter(None, (re.fullmatch(r"self\.(\w+)\(.*", each, re.DOTALL) for each in codes))
     return [Step(each[0], lender) for each in calls if lender.find([*test[:-1], each[1]])]
+
+
+def _statements_of(source: Source, functions: Sequence[Names]) -> list[Step]:
+    return [
+        Step(code, source)
+        for function in map(source.find, functions)
+        if isinstance(function, cst.FunctionDef)
+        for statement in body_of(function)
+        for code in _without_checks(source.code(statement))
+    ]
 
 
 def _bases(source: Source, owner: Names, read: Callable[[str], Source]) -> list[tuple[Source, str]]:
