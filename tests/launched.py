@@ -8,7 +8,8 @@ import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from shakeout.launch.launcher import Launcher, Reach
+from shakeout.launch.environment import Reach
+from shakeout.launch.launcher import Launcher
 from shakeout.launch.runs import Exit, RunOptions
 from shakeout.launch.workspace import Layout, Workspace
 

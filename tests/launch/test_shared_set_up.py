@@ -8,7 +8,8 @@ from textwrap import dedent
 
 import pytest
 
-from shakeout.launch.launcher import Launcher, Reach
+from shakeout.launch.environment import Reach
+from shakeout.launch.launcher import Launcher
 from shakeout.launch.runs import RunOptions
 from shakeout.launch.workspace import Layout, Workspace, remove
 

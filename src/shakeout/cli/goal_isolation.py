@@ -15,12 +15,14 @@ from shakeout.base.errors import InputError
 from shakeout.base.wording import clip, listed
 from shakeout.chaos import Experiment, detect_revisions
 from shakeout.explore.scenario.reading import Scenario
-from shakeout.explore.scenario.settings import Settings, parse_address
+from shakeout.explore.scenario.settings import Settings
+from shakeout.explore.scenario.values import parse_address
 from shakeout.explore.stage.environment import Environment
 from shakeout.goals.campaigns.own_goal import CleanRun
 from shakeout.goals.goal_file import GoalFile
 from shakeout.goals.runtime import DEFAULT_DATABASE
-from shakeout.launch.launcher import Launcher, Reach
+from shakeout.launch.environment import Reach
+from shakeout.launch.launcher import Launcher
 from shakeout.launch.runs import Exit, RunOptions
 from shakeout.launch.workspace import Layout, Workspace
 

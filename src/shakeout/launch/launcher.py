@@ -1,46 +1,28 @@
 """Runs one command again and again: forked from a warm parent if it can be, or else fresh."""
 
 import asyncio
-import json
-import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from shakeout.launch.control import Line, Message
+from shakeout.launch.environment import (
+    INSIDE,
+    Reach,
+    guarded_environment,
+    hooked_environment,
+)
 from shakeout.launch.mcp_servers import McpServers
 from shakeout.launch.output import KEPT_BYTES, Output
 from shakeout.launch.parents import Parent, SetUpParent
 from shakeout.launch.runs import Exit, ImportPlan, ParentLost, RunOptions
 from shakeout.launch.workspace import Workspace
 
-_INSIDE = Path(__file__).parent / "inside"
-_NODE_SCRIPTS = ("node/boot.cjs", "guard.cjs")
 _WARM_UP_SECONDS = 300
 _MOST_WARM_UPS = 6  # each finds more of the libraries that import one which is left out
-
-
-@dataclass(frozen=True)
-class Diversion:
-    """Which of Shakeout's ports takes a connection that is not allowed. None refuses it."""
-
-    by_host: Mapping[str, int] = field(default_factory=dict)  # these even if they are allowed
-    by_port: Mapping[int, int | None] = field(default_factory=dict)
-    other: int | None = None
-
-
-@dataclass(frozen=True)
-class Reach:
-    """Where a process may connect."""
-
-    own_ports: Sequence[int]  # Shakeout's, on loopback; the model's comes first
-    allowed: Sequence[tuple[str, int | None]]  # a host and a port or any, or a Unix socket
-    diversion: Diversion = field(default_factory=Diversion)
-    authority: Path | None = None  # signs the certificates of the hosts that are diverted
-    databases: Mapping[str, str] = field(default_factory=dict)  # variables, by path or name
 
 
 @dataclass
@@ -81,9 +63,9 @@ class Launcher:
             "control": str(self._control),
             "moved": {str(old): str(new) for old, new in (copies | dict(moved or {})).items()},
         }
-        self._env = _hooked_environment(env, settings)
+        self._env = hooked_environment(env, settings)
         if reach is not None:
-            self._env = _guarded_environment(env, settings, workspace, reach)
+            self._env = guarded_environment(env, settings, workspace, reach)
         self._stdout, self._stderr = Output(self._flooded), Output(self._flooded)
         self._server: asyncio.Server | None = None
         self._keeper: Parent | None = None
@@ -314,7 +296,7 @@ class Launcher:
 
     async def _ready_keeper(self) -> Parent:
         if self._keeper is None:
-            command = [sys.executable, "-I", "-S", str(_INSIDE / "keeper.py"), str(self._control)]
+            command = [sys.executable, "-I", "-S", str(INSIDE / "keeper.py"), str(self._control)]
             self._keeper = await self._spawn(command, None, self._cwd)
         if self._keeper.line is None or not self._keeper.messages.empty():
             await self._keeper.greeting()
@@ -409,41 +391,6 @@ class Launcher:
                 outcome.wrote_outside.append(message["path"])
             case "stale":
                 outcome.stale_variables.append(message["name"])
-
-
-def _hooked_environment(env: Mapping[str, str], settings: Message) -> dict[str, str]:
-    inherited = {name: text for name, text in env.items() if name != "SHAKEOUT_OWNER"}
-    # `uv run` would point the user's virtual environment at our copy.
-    unsynced = {"UV_NO_SYNC": "1"} if settings["moved"] else {}
-    return (inherited | unsynced) | {
-        "SHAKEOUT_LAUNCH": json.dumps(settings),
-        "PYTHONPATH": os.pathsep.join(filter(None, (str(_INSIDE), env.get("PYTHONPATH")))),
-    }
-
-
-def _guarded_environment(
-    env: Mapping[str, str], settings: Message, workspace: Workspace, reach: Reach
-) -> dict[str, str]:
-    guards = {
-        "private": f"{workspace.home}{os.sep}",
-        "mirror": str(workspace.mirror),
-        "originals": [str(folder) for folder in workspace.layout.originals],
-        "ports": list(reach.own_ports),
-        "diversion": asdict(reach.diversion),
-        "authority": reach.authority and str(reach.authority),
-        "databases": dict(reach.databases),
-        "allow": [*reach.allowed, *(("localhost", port) for port in reach.own_ports)],
-    }
-    defaults = {
-        "PYTHONHASHSEED": "0",  # so that sets keep one order in every process
-        "OPENBLAS_NUM_THREADS": "1",  # its pool starts at import, and a parent must have no threads
-    }
-    scripts = (json.dumps(str(_INSIDE / each), ensure_ascii=False) for each in _NODE_SCRIPTS)
-    node_guard = " ".join(f"--require {each}" for each in scripts)
-    return (defaults | _hooked_environment(env, settings | guards)) | {
-        "NODE_OPTIONS": f"{node_guard} {env.get('NODE_OPTIONS', '')}".strip(),
-        "TMPDIR": str(workspace.temp),
-    }
 
 
 def _only_passes_through(command: Sequence[str]) -> bool:

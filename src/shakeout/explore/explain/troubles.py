@@ -15,7 +15,7 @@ from shakeout.explore.log.log import Log
 from shakeout.explore.log.marks import ENDLESS_READING
 from shakeout.explore.log.places import FINAL_ANSWER
 from shakeout.explore.scenario.reading import Scenario
-from shakeout.explore.scenario.settings import web_host
+from shakeout.explore.scenario.values import web_host
 from shakeout.explore.standin.script import Script
 from shakeout.launch.output import KEPT_BYTES
 from shakeout.launch.workspace import Layout

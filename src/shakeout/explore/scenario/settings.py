@@ -1,13 +1,10 @@
 """The scenario file: which agent to run, what the model does, and what the agent may touch."""
 
 import re
-import shlex
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     Field,
     TypeAdapter,
     field_validator,
@@ -21,7 +18,6 @@ from shakeout.base.documents import (
     problem,
 )
 from shakeout.base.errors import suggest
-from shakeout.explore.log.routes import parse_effect, parse_operation, parse_route
 from shakeout.explore.log.schedule import (
     FILES,
     MCP_OVER_STDIO,
@@ -29,156 +25,24 @@ from shakeout.explore.log.schedule import (
     SUBPROCESSES,
     Schedule,
 )
-
-_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_NEEDS_A_SHELL = re.compile(r"[|&;<>`$*\n]|^\w+=|(^|\s)~")
-_QUOTED = re.compile(r"'[^']*'|\"(?:[^\"$`\\]|\\.)*\"")
-
-
-def _split_command(command: object) -> object:
-    if not isinstance(command, str):
-        if not isinstance(command, list):
-            raise problem("expected a command line, or a list of its words")
-        return command
-    if "\xa0" in _QUOTED.sub("x", command):
-        raise problem("there is a no-break space here; retype it as a plain one, or quote the word")
-    try:
-        words = shlex.split(command)
-    except ValueError as error:
-        raise problem(f"cannot split this command line: {str(error).lower()}") from None
-    needs_a_shell = _NEEDS_A_SHELL.search(_QUOTED.sub("x", command.strip()))
-    return ["sh", "-c", command] if needs_a_shell else words
-
-
-def _check_command(words: list[str]) -> list[str]:
-    if not words or not words[0]:
-        raise problem("the command is empty")
-    return words
-
-
-def _check_no_nul(text: str) -> str:
-    if "\0" in text:
-        raise problem("a NUL character cannot be passed to a process")
-    return text
-
-
-def _check_route(text: str) -> str:
-    try:
-        parse_route(text)
-    except ValueError as error:
-        raise problem(str(error)) from None
-    return text
-
-
-def _check_request(text: str) -> str:
-    return text if parse_operation(text) else _check_route(text)
-
-
-def _check_header(text: str) -> str:
-    if not re.fullmatch(r"([!-~]+([ \t]+[!-~]+)*)?", text):
-        raise problem("a header is one line of ASCII, with no space at either end")
-    return text
-
-
-def _check_header_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_-]+", name):
-        raise problem(f"`{name}` is not the name of a header")
-    if name.lower() in ("content-length", "transfer-encoding", "connection"):
-        raise problem(f"Shakeout sets `{name}` itself")
-    return name
-
-
-def _check_effect(text: str) -> str:
-    try:
-        parse_effect(text)
-    except ValueError as error:
-        raise problem(str(error)) from None
-    return text
-
-
-ANSWER_TO = "the answer to "  # and then words from a side conversation's prompt
-
-
-def _check_need(text: str) -> str:
-    return text if text.startswith(ANSWER_TO) else _check_effect(text)
-
-
-def _check_pattern(pattern: str) -> str:
-    try:
-        re.compile(pattern)
-    except (re.error, OverflowError) as error:
-        raise problem(f"invalid regular expression: {error}") from None
-    except RecursionError:
-        raise problem("invalid regular expression: it is nested too deeply") from None
-    return pattern
-
-
-def _check_variable(name: str) -> str:
-    if not _VARIABLE.fullmatch(name):
-        raise problem(f"`{name}` is not the name of an environment variable")
-    return name
-
-
-_HOST_NAME = re.compile(r"([a-z0-9-]+\.)+[a-z][a-z0-9-]*")
-
-
-_ADDRESS = re.compile(r"([a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\])(:\d{1,5})?")
-
-# Under these names, with nothing to answer for them, are the stand-ins for two protocols.
-REDIS, SMTP = "redis", "smtp"
-
-
-def is_host_name(service: str) -> bool:
-    return "." in service or ":" in service
-
-
-def is_variable(name: str, service: "Service") -> bool:
-    """Whether the agent takes this service's address from the environment."""
-    is_protocol = name in (REDIS, SMTP) and not service.is_real and service.routes is None
-    return not is_host_name(name) and not is_protocol
-
-
-def web_host(address: str) -> str | None:
-    """The name under which a service could stand in for a refused `host:port`."""
-    host, _, port = address.rpartition(":")
-    return host if port in ("80", "443") and _HOST_NAME.fullmatch(host) else None
-
-
-def _check_service_name(name: str) -> str:
-    if not is_host_name(name):
-        return _check_variable(name)
-    if not _ADDRESS.fullmatch(name):
-        raise problem(f"`{name}` must be a variable, or a host name in lower case with no scheme")
-    return name
-
-
-def parse_address(text: str) -> tuple[str, int | None]:
-    """A host with its port or None for any, or the path of a Unix socket."""
-    if text.startswith("/"):
-        return text, None
-    parts = urlsplit(text if "://" in text else f"//{text}")
-    if not parts.hostname or re.search(r"[\s*]", parts.hostname) or parts.hostname.isdigit():
-        raise ValueError(text)
-    return parts.hostname, parts.port
-
-
-def _check_address(text: str) -> str:
-    try:
-        parse_address(text)
-    except ValueError:
-        raise problem(f"`{text}` must be HOST:PORT, HOST, or the path of a Unix socket") from None
-    return text
-
-
-Word = Annotated[str, AfterValidator(_check_no_nul)]
-Command = Annotated[list[Word], BeforeValidator(_split_command), AfterValidator(_check_command)]
-RouteText = Annotated[str, AfterValidator(_check_route)]
-RequestText = Annotated[str, AfterValidator(_check_request)]  # a route or an operation
-Header = Annotated[str, AfterValidator(_check_header)]
-Headers = dict[Annotated[str, AfterValidator(_check_header_name)], Header]
-EffectText = Annotated[str, AfterValidator(_check_effect)]
-Pattern = Annotated[str, AfterValidator(_check_pattern)]
-Variable = Annotated[str, AfterValidator(_check_variable)]
+from shakeout.explore.scenario.values import (
+    ADDRESS,
+    REDIS,
+    SMTP,
+    Command,
+    EffectText,
+    Header,
+    Headers,
+    Pattern,
+    RequestText,
+    RouteText,
+    Variable,
+    Word,
+    check_address,
+    check_need,
+    check_service_name,
+    is_host_name,
+)
 
 
 class ScenarioSection(LenientSection):
@@ -236,7 +100,7 @@ class Service(ScenarioSection):
     def _is_http(cls, url: str) -> str:
         if not url.startswith(("http://", "https://")):
             raise problem(f"`{url}` must start with http:// or https://")
-        return _check_address(url)
+        return check_address(url)
 
     @property
     def is_real(self) -> bool:
@@ -259,6 +123,12 @@ class Service(ScenarioSection):
                     hint = suggest(route, self.routes or {})
                     raise problem(f"`{route}` is not under `routes`; {hint}", to_camel(name), route)
         return self
+
+
+def is_variable(name: str, service: Service) -> bool:
+    """Whether the agent takes this service's address from the environment."""
+    is_protocol = name in (REDIS, SMTP) and not service.is_real and service.routes is None
+    return not is_host_name(name) and not is_protocol
 
 
 class Success(ScenarioSection):
@@ -321,7 +191,7 @@ class Rule(ScenarioSection):
     never: EffectText | None = None
     effect: EffectText | None = None
     service: str | None = None  # of `never` or `effect`; by default any
-    needs: Annotated[str, AfterValidator(_check_need)] | None = None
+    needs: Annotated[str, AfterValidator(check_need)] | None = None
     independent_of: EffectText | None = None
     substitutes: EffectText | None = None
     optional: Literal[True] | None = None
@@ -394,7 +264,7 @@ class Settings(ScenarioSection):
     env: dict[Variable, Word] = Field(default_factory=dict)
     stdin: str | None = None
     script: list[Step] | None = Field(default=None, min_length=1)
-    services: dict[Annotated[str, AfterValidator(_check_service_name)], Service] = Field(
+    services: dict[Annotated[str, AfterValidator(check_service_name)], Service] = Field(
         default_factory=dict
     )
     stand_ins: Literal["declared", "auto"] = "declared"
@@ -409,7 +279,7 @@ class Settings(ScenarioSection):
     rules: list[Rule] = Field(default_factory=list)
     oracles: list[Check] = Field(default_factory=list)
     accept: list[Acceptance] = Field(default_factory=list)
-    allow: list[Annotated[str, AfterValidator(_check_address)]] = Field(default_factory=list)
+    allow: list[Annotated[str, AfterValidator(check_address)]] = Field(default_factory=list)
     success: Success | None = None
     ignore: Ignore = Field(default_factory=lambda: Ignore())
     limits: Limits = Field(default_factory=lambda: Limits())
@@ -428,7 +298,7 @@ class Settings(ScenarioSection):
 
     def may_stand_in_for(self, service: str) -> bool:
         """Whether an undeclared service may have this name."""
-        is_address = is_host_name(service) and _ADDRESS.fullmatch(service) is not None
+        is_address = is_host_name(service) and ADDRESS.fullmatch(service) is not None
         return self.stand_ins == "auto" and (is_address or service in (REDIS, SMTP))
 
     @field_validator("services", mode="before")

@@ -12,7 +12,8 @@ from shakeout.explore.log.routes import (
     parse_operation,
     parse_route,
 )
-from shakeout.explore.scenario.settings import ANSWER_TO, Rule, Service, Settings
+from shakeout.explore.scenario.settings import Rule, Service, Settings
+from shakeout.explore.scenario.values import ANSWER_TO
 
 
 def terms_of(settings: Settings) -> Terms:

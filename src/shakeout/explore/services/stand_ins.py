@@ -8,7 +8,8 @@ from shakeout.base.errors import InputError, suggest
 from shakeout.explore.log.events import HttpCall
 from shakeout.explore.log.log import Log
 from shakeout.explore.scenario.reading import Scenario
-from shakeout.explore.scenario.settings import Service, is_host_name, parse_address
+from shakeout.explore.scenario.settings import Service
+from shakeout.explore.scenario.values import is_host_name, parse_address
 from shakeout.explore.services.aws import Aws
 from shakeout.explore.services.github import GitHub
 from shakeout.explore.services.guesses import Guesses

@@ -11,7 +11,7 @@ from shakeout.base.errors import InputError, suggest
 from shakeout.base.files import read_text
 from shakeout.base.secrets import Redactor, dummy_for, looks_secret
 from shakeout.explore.scenario.reading import Scenario
-from shakeout.explore.scenario.settings import parse_address
+from shakeout.explore.scenario.values import parse_address
 from shakeout.wire.gemini import VERTEX_ROOT
 from shakeout.wire.ollama import OLLAMA_ROOT
 

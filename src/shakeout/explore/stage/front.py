@@ -7,12 +7,13 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from shakeout.explore.scenario.settings import REDIS, SMTP, Settings, is_variable, parse_address
+from shakeout.explore.scenario.settings import Settings, is_variable
+from shakeout.explore.scenario.values import REDIS, SMTP, parse_address
 from shakeout.explore.services import hosts
 from shakeout.explore.services.messages import HttpRequest, json_response
 from shakeout.explore.stage.authority import Authority
 from shakeout.explore.stage.server import Connection, Server
-from shakeout.launch.launcher import Diversion
+from shakeout.launch.environment import Diversion
 from shakeout.wire.hosts import speaks_a_dialect
 
 MODEL, _PROXY, _ANY_HOST = "<model>", "<proxy>", "<host>"

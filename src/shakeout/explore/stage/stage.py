@@ -18,7 +18,8 @@ from shakeout.explore.log.log import Calendar, Log, Remarks
 from shakeout.explore.log.recorder import Recorder
 from shakeout.explore.log.schedule import Schedule
 from shakeout.explore.scenario.reading import Scenario
-from shakeout.explore.scenario.settings import is_variable, parse_address
+from shakeout.explore.scenario.settings import is_variable
+from shakeout.explore.scenario.values import parse_address
 from shakeout.explore.services.source import ServiceDown
 from shakeout.explore.services.stand_ins import StandIns
 from shakeout.explore.stage.checks import UserOracle, history_json
@@ -47,7 +48,8 @@ from shakeout.explore.stage.user.driver import Driver, Outcome
 from shakeout.explore.stage.user.typist import Typist
 from shakeout.explore.standin.model import StandIn
 from shakeout.explore.standin.script import Script
-from shakeout.launch.launcher import Launcher, Reach
+from shakeout.launch.environment import Reach
+from shakeout.launch.launcher import Launcher
 from shakeout.launch.output import FLOOD_BYTES
 from shakeout.launch.runs import ImportPlan, RunOptions
 from shakeout.launch.workspace import Layout, Workspace
